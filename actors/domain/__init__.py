@@ -1,0 +1,1 @@
+"""Errors, records, settings and rules. Nothing here does I/O."""

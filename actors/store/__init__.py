@@ -1,0 +1,1 @@
+"""The SQLite store: the schema and every SQL statement."""
