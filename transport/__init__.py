@@ -1,0 +1,4 @@
+"""Frames between the processes of one user: codec, handshake, links, discovery and private paths.
+
+This layer knows nothing of mail. Import the submodules: only `link`, `listener` and `stream` load trio.
+"""

@@ -1,0 +1,109 @@
+"""Folders and files that only their owner can use, and where a host's socket goes."""
+
+import os
+import stat
+from _thread import allocate_lock
+from contextlib import suppress
+
+from peerbus.transport.errors import UnsafePath
+
+# Bytes. macOS has the shortest limit on a socket's path; Linux allows 107.
+MAX_ADDRESS = 103
+# Not TMPDIR: it differs between the processes of one user, and may itself be too long.
+SHORT_ROOT = "/tmp"
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_creating = allocate_lock()
+
+
+def private_dir(path: str) -> str:
+    """Create `path` and its missing parents with mode 0700, and return it. Existing ones keep their mode."""
+    if os.path.isdir(path):
+        return path
+    parent = os.path.dirname(path.rstrip(os.sep))
+    if parent:
+        private_dir(parent)
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise UnsafePath(f"{path} is not a folder; move it away") from None
+    else:
+        os.chmod(path, 0o700)  # the umask may have taken the owner's bits too
+    return path
+
+
+def private_file(path: str) -> None:
+    """Create an empty file with mode 0600 if there is none.
+
+    An existing file is never opened: closing any descriptor of it drops the process's `fcntl` locks.
+    """
+    # Without the lock, another thread could find the new file and lock it before our descriptor closes.
+    with _creating, suppress(FileExistsError):
+        os.close(os.open(path, _CREATE, 0o600))
+        os.chmod(path, 0o600)
+
+
+def write_private(path: str, data: bytes, *, sync: bool = False) -> None:
+    """Replace `path` atomically by a file of mode 0600. With `sync`, the change survives a power cut."""
+    folder = os.path.dirname(path) or os.curdir
+    draft = os.path.join(folder, f".{os.urandom(8).hex()}.tmp")
+    descriptor = os.open(draft, _CREATE, 0o600)
+    try:
+        with open(descriptor, "wb") as file:
+            os.chmod(draft, 0o600)
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+    if sync and os.name == "posix":  # the rename is an entry of the folder; Windows cannot open one
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def hosts_dir(home: str) -> str:
+    """The folder of a home's endpoint records, spelled the same in every process."""
+    return os.path.join(os.path.realpath(home), "hosts")
+
+
+def short_dir() -> str:
+    """This user's folder for the sockets whose usual path is too long."""
+    return os.path.join(SHORT_ROOT, f"peerbus-{os.geteuid()}")
+
+
+def socket_address(home: str, slot: int) -> str:
+    """Where the host in `slot` listens. Creates nothing, and depends on nothing in the environment."""
+    usual = os.path.join(hosts_dir(home), f"{slot}.sock")
+    if len(os.fsencode(usual)) <= MAX_ADDRESS:
+        return usual
+    from hashlib import sha256  # loads OpenSSL, which most homes never need
+
+    return os.path.join(short_dir(), f"{sha256(os.fsencode(usual)).hexdigest()[:32]}.sock")
+
+
+def verify_address(address: str) -> None:
+    """Raise `UnsafePath` if `address` is in the short folder, and that is not real, ours and 0700.
+
+    Any user can take that name first, so check before each bind, connect and unlink.
+    """
+    folder = os.path.dirname(address)
+    if folder != short_dir():
+        return
+    found = os.lstat(folder)
+    if not stat.S_ISDIR(found.st_mode):
+        fault = "is not a real folder"
+    elif found.st_uid != os.geteuid():
+        fault = "belongs to another user"
+    elif stat.S_IMODE(found.st_mode) != 0o700:
+        fault = f"has mode {stat.S_IMODE(found.st_mode):04o}, not 0700"
+    else:
+        return
+    raise UnsafePath(f"{folder} {fault}; remove it, or use a home with a shorter path")
