@@ -1,0 +1,69 @@
+"""trio as a guest of a running asyncio loop, so that both share the caller's thread."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+import trio
+
+from peerbus.supervision.reply import Reply
+
+T = TypeVar("T")
+
+_thread = threading.local()  # a thread allows one guest run, so its users share it
+
+
+class _Guest:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.users = 0
+        self.leave = trio.Event()
+        self.left: Reply[None] = Reply()
+        handler = signal.getsignal(signal.SIGINT)
+        trio.lowlevel.start_guest_run(
+            self.leave.wait,
+            run_sync_soon_threadsafe=loop.call_soon_threadsafe,
+            run_sync_soon_not_threadsafe=loop.call_soon,
+            done_callback=self._ended,
+            host_uses_signal_set_wakeup_fd=True,
+        )
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
+
+    def _ended(self, _: object) -> None:
+        _thread.guest = None
+        self.left.set()
+
+
+@contextlib.asynccontextmanager
+async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
+    loop = asyncio.get_running_loop()
+    while (guest := getattr(_thread, "guest", None)) and guest.leave.is_set():
+        await asyncio.sleep(0)  # the last user is still winding it down
+    if guest is None:
+        guest = _thread.guest = _Guest(loop)
+    guest.users += 1
+    try:
+        yield loop
+    finally:
+        guest.users -= 1
+        if not guest.users:
+            guest.leave.set()
+            await outlast(guest.left)
+
+
+async def outlast(reply: Reply[T]) -> T:
+    """Wait for `reply` through any cancellation, and only then pass the cancellation on."""
+    cancelled = None
+    while not reply.done:
+        try:
+            await reply.wait()
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled
+    return reply.result()

@@ -1,0 +1,92 @@
+"""The address of a supervised actor. It and its mail outlive every restart."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any
+
+import trio
+
+from peerbus.supervision.child import ChildRef
+from peerbus.supervision.errors import ActorCrashed, ActorStopped
+from peerbus.supervision.reply import Reply
+
+Letter = tuple[object, Reply[Any] | None]
+
+_MAX_BACKLOG = 100_000  # mail for an actor that is down; past this its senders must slow down
+
+
+class ActorRef(ChildRef):
+    backlog: list[Letter] | None = None
+    dead_letters: Callable[[object, Reply[Any] | None], object] | None = None
+
+    def tell(self, message: object, reply: Reply[Any] | None = None) -> None:
+        """Send a message, from any thread. Pass on a `reply` to have this actor answer that call."""
+        if reply is not None and reply.keeper is not None:
+            reply.hand_on()
+        if get_ident() == self.runtime.thread:
+            self.queued += 1
+            self.runtime.post(self._arrive, message, reply)
+        elif not self.runtime.post(self.tell, message, reply) and reply is not None:
+            reply.fail(ActorStopped(f"{self.path} has stopped"))
+
+    async def call(self, message: object, reply: Reply[Any] | None = None) -> Any:
+        """Send a message and wait for its result, on the loop that runs the tree."""
+        if get_ident() != self.runtime.thread:
+            raise RuntimeError("this belongs to another thread's event loop; use the blocking call here")
+        if trio.lowlevel.in_trio_task():
+            await trio.lowlevel.checkpoint_if_cancelled()
+        reply = reply or Reply()
+        self.tell(message, reply)
+        return await reply.wait()
+
+    def call_sync(self, message: object, reply: Reply[Any] | None = None) -> Any:
+        """Send a message and block until its result, on any other thread."""
+        if get_ident() == self.runtime.thread:
+            raise RuntimeError("a blocking call here would stop the event loop; await the async one")
+        reply = reply or Reply()
+        self.tell(message, reply)
+        return reply.get()
+
+    def _arrive(self, message: object, reply: Reply[Any] | None) -> None:
+        self.queued -= 1
+        self.deliver(message, reply)
+
+    def deliver(self, message: object, reply: Reply[Any] | None) -> None:
+        """Hand over a message now, ahead of the run queue. Only for work that is on that queue."""
+        if self.state == "running":
+            self.receive(message, reply)
+        elif not self.ended and self.queued < _MAX_BACKLOG:
+            self.shelve([(message, reply)])
+        elif self.ended and self.dead_letters is not None:
+            self.dead_letters(message, reply)
+        elif reply is not None:
+            reply.fail(ActorStopped(f"{self.path} has stopped") if self.ended else self.crashed(None))
+
+    @abc.abstractmethod
+    def receive(self, message: object, reply: Reply[Any] | None) -> None:
+        """Give a message to the running incarnation."""
+
+    def shelve(self, letters: list[Letter], *, first: bool = False) -> None:
+        """Keep mail for the next incarnation."""
+        self.backlog = self.backlog or []
+        at = 0 if first else len(self.backlog)
+        self.backlog[at:at] = letters
+        self.queued += len(letters)
+
+    def unshelve(self) -> None:
+        letters, self.backlog = self.backlog or [], None
+        self.queued -= len(letters)
+        for letter in letters:
+            self.deliver(*letter)
+
+    def crashed(self, cause: BaseException | None) -> ActorCrashed:
+        error = ActorCrashed(f"{self.path} crashed: {cause!r}" if cause else f"{self.path} is restarting")
+        error.__cause__ = cause
+        return error
+
+    def retire(self, error: BaseException | None) -> None:
+        super().retire(error)
+        self.unshelve()

@@ -1,0 +1,193 @@
+"""The run queue that all loop actors share, with its timers and tasks."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import logging
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import trio
+
+from peerbus.supervision.reply import Reply
+from peerbus.supervision.tasks import AsyncioTask, Done, Task, TrioTask
+from peerbus.supervision.timers import Timer, Timers
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+log = logging.getLogger("peerbus.supervision")
+logging.getLogger("peerbus").addHandler(logging.NullHandler())
+
+_SLICE = 512  # handlers in a row before I/O gets a turn: a few milliseconds at most
+
+
+class Runtime:
+    """Runs posted work one piece at a time, on the thread that opened it.
+
+    Work posted while the queue is idle runs before `post` returns, which spares a trip through the
+    event loop. Work posted by running work waits its turn, so no handler is ever re-entered.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop
+        self.thread = get_ident()
+        self._timers = Timers()
+        self.now = self._timers.now
+        self._queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._busy = False
+        self._closed = False
+        self._door = threading.Lock()  # orders other threads' posts against closing
+        self._soon: Callable[..., object] = (
+            loop.call_soon_threadsafe if loop else trio.lowlevel.current_trio_token().run_sync_soon
+        )
+        # Tasks see the opener's context variables, never those of whoever happened to wake them.
+        self._context = contextvars.copy_context()
+        self._interrupt: Callable[[], object] | None = None
+        self._interruption: BaseException | None = None
+        self._clock = self.spawn(lambda: self._timers.run(self._due), lambda value, error: None)
+
+    def post(self, work: Callable[..., object], *args: Any) -> bool:
+        """Queue `work(*args)`, from any thread. False if the runtime closed and it will never run."""
+        if get_ident() != self.thread:
+            with self._door:
+                if not self._closed:
+                    self._soon(self.post, work, *args)
+                return not self._closed
+        self._queue.append((work, args))
+        if not self._busy:
+            self._drain()
+        return True
+
+    @trio.lowlevel.enable_ki_protection
+    def _drain(self) -> None:
+        queue = self._queue
+        self._busy = True
+        try:
+            for _ in range(_SLICE):
+                if not queue:
+                    break
+                work, args = queue.popleft()
+                try:
+                    work(*args)
+                except Exception:
+                    log.exception("a callback on the run queue raised")
+        finally:
+            self._busy = bool(queue)
+            if queue:
+                self._soon(self._drain)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep posted work waiting until the block ends."""
+        was_busy, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            if not was_busy:
+                self._drain()
+
+    def later(self, delay: float, action: Callable[[], object]) -> Timer:
+        """Run `action` on the queue after `delay` seconds."""
+        return self._timers.add(delay, action)
+
+    def _due(self, timer: Timer) -> None:
+        self.post(self._fire, timer)
+
+    @staticmethod
+    def _fire(timer: Timer) -> None:
+        action, timer.action = timer.action, None
+        if action is not None:  # it may have been cancelled while it stood in the queue
+            action()
+
+    def spawn(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
+        """Run a trio function. `done(value, error)` is called when it ends, however it ends."""
+        return TrioTask(function, done, self._context.copy())
+
+    def spawn_native(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
+        """Like `spawn`, for the application's code: under asyncio it runs as an asyncio task."""
+        if self.loop is None:
+            return self.spawn(function, done)
+        return AsyncioTask(self.loop, function, done, self._context.copy())
+
+    def spawn_thread(self, name: str, function: Callable[[], object]) -> None:
+        """Run `function` on a daemon thread: a thread cannot be stopped, so it must not block exit."""
+        threading.Thread(target=self._context.copy().run, args=[function], name=name, daemon=True).start()
+
+    async def complete(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Run a trio function to its end, even if the caller is cancelled meanwhile."""
+        if self.loop is None:
+            with trio.CancelScope(shield=True):
+                return await function()
+        from peerbus.supervision.guest import outlast
+
+        reply: Reply[T] = Reply()
+        self.spawn(function, lambda value, error: reply.fail(error) if error else reply.set(value))
+        return await outlast(reply)
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Mark the block of the current task that `interrupt` ends."""
+        try:
+            if self.loop is None:
+                with trio.CancelScope() as scope:
+                    self._arm(scope.cancel)
+                    yield
+            else:
+                asyncio = sys.modules["asyncio"]
+                task = asyncio.current_task()
+                self._arm(task.cancel)
+                try:
+                    yield
+                except asyncio.CancelledError:
+                    if self._interruption is None or task.uncancel():
+                        raise
+        finally:
+            self._interrupt = None
+        if self._interruption is not None:
+            raise self._interruption
+
+    def _arm(self, interrupt: Callable[[], object]) -> None:
+        if self._interruption is not None:
+            raise self._interruption
+        self._interrupt = interrupt
+
+    def interrupt(self, error: BaseException) -> None:
+        """Cancel the interruptible block, and raise `error` from it."""
+        if self._interruption is None:
+            self._interruption = error
+            self.later(0, lambda: self._interrupt and self._interrupt())
+
+    async def _close(self) -> None:
+        with self._door:
+            self._closed = True
+        while True:  # what other threads posted, and what a full slice left, still runs
+            turn: Reply[None] = Reply()
+            self._soon(turn.set)
+            await turn.wait()
+            if not self._busy:
+                break
+        self._clock.cancel()
+
+
+@contextlib.asynccontextmanager
+async def open_runtime() -> AsyncIterator[Runtime]:
+    """A runtime on the running trio or asyncio loop."""
+    async with contextlib.AsyncExitStack() as stack:
+        loop = None
+        if not trio.lowlevel.in_trio_task():
+            from peerbus.supervision.guest import trio_guest
+
+            loop = await stack.enter_async_context(trio_guest())
+        runtime = Runtime(loop)
+        try:
+            yield runtime
+        finally:
+            await runtime.complete(runtime._close)

@@ -1,0 +1,88 @@
+"""Background tasks that report their end to a callback instead of raising into a parent."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import trio
+
+if TYPE_CHECKING:
+    import asyncio
+
+Done = Callable[[Any, BaseException | None], object]
+
+
+class Cancelled(Exception):
+    """The error reported for a task that was cancelled, by us or by its loop shutting down."""
+
+
+class Task(Protocol):
+    def cancel(self) -> None: ...
+
+
+class TrioTask:
+    """A system task: a nursery would tie it to the opener's cancellation and wrap the opener's errors."""
+
+    __slots__ = ("_scope",)
+
+    def __init__(
+        self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context
+    ) -> None:
+        self._scope = trio.CancelScope()
+        trio.lowlevel.spawn_system_task(self._run, function, done, name="peerbus", context=context)
+
+    async def _run(self, function: Callable[[], Awaitable[Any]], done: Done) -> None:
+        value = None
+        error: BaseException | None = None
+        try:
+            with self._scope:
+                value = await function()
+            if self._scope.cancelled_caught:
+                error = Cancelled()
+        except trio.Cancelled:
+            error = Cancelled()
+        except BaseException as raised:
+            error = raised
+        done(value, error)
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+
+class AsyncioTask:
+    __slots__ = ("_done", "_task")
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        function: Callable[[], Awaitable[Any]],
+        done: Done,
+        context: contextvars.Context,
+    ) -> None:
+        self._done: Done | None = done
+        self._task = loop.create_task(self._run(function), name="peerbus", context=context)
+        self._task.add_done_callback(self._never_ran)
+
+    async def _run(self, function: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            value = await function()
+        except GeneratorExit:
+            raise  # the loop was closed under the task: there is nobody to report to
+        except BaseException as error:  # SystemExit would stop the application's loop
+            self._report(None, Cancelled() if self._task.cancelling() else error)
+        else:
+            self._report(value, None)
+
+    def _report(self, value: Any, error: BaseException | None) -> None:
+        done, self._done = self._done, None
+        if done is not None:
+            self._task.remove_done_callback(self._never_ran)
+            done(value, error)
+
+    def _never_ran(self, _: object) -> None:
+        self._report(None, Cancelled())
+
+    def cancel(self) -> None:
+        self._task.cancel()

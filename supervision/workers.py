@@ -1,0 +1,91 @@
+"""Supervised async functions and subprocesses."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
+
+from peerbus.supervision.child import ChildRef
+from peerbus.supervision.errors import ProcessFailed
+from peerbus.supervision.runtime import log
+from peerbus.supervision.tasks import Task
+from peerbus.supervision.timers import Timer
+
+
+class TaskRef(ChildRef):
+    """An async function on the application's loop. Stopping cancels it."""
+
+    _task: Task | None = None
+    _timeout: Timer | None = None
+    _reason: BaseException | None = None
+
+    def start(self) -> None:
+        function = cast("Callable[..., Awaitable[object]]", self.spec.run)
+        self._task = task = self.runtime.spawn_native(
+            lambda: function(*self.spec.args), lambda _, error: self.runtime.post(self._end, task, error)
+        )
+        self.state = "running"
+
+    def stop(self, reason: BaseException | None) -> None:
+        task = self._task
+        assert task is not None
+        self.state = "stopping"
+        self._reason = reason
+        self._timeout = self.runtime.later(self.spec.shutdown, lambda: self._abandon(task))
+        task.cancel()
+
+    def _abandon(self, task: Task) -> None:
+        log.warning("%s ignored its cancellation for %g s", self.path, self.spec.shutdown)
+        self._end(task, None)
+
+    def _end(self, task: Task, error: BaseException | None) -> None:
+        if task is self._task:
+            self._task = None
+            if self._timeout is not None:
+                self._timeout.cancel()
+            self.exited(self._reason if self.state == "stopping" else error)
+
+
+class ProcessRef(ChildRef):
+    """A command in a process group of its own, so that what it started ends with it."""
+
+    _process: subprocess.Popen[bytes]
+    _timeout: Timer | None = None
+    _reason: BaseException | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def start(self) -> None:
+        command = [*cast("Sequence[str]", self.spec.run), *self.spec.args]
+        process = self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        self.runtime.spawn_thread(self.path, lambda: self.runtime.post(self._end, process.wait()))
+        self.state = "running"
+
+    def stop(self, reason: BaseException | None) -> None:
+        self.state = "stopping"
+        self._reason = reason
+        self._timeout = self.runtime.later(self.spec.shutdown, lambda: self._signal(force=True))
+        self._signal(force=reason is not None)
+
+    def _signal(self, *, force: bool) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
+
+    def _end(self, status: int) -> None:
+        self._signal(force=True)
+        if self._timeout is not None:
+            self._timeout.cancel()
+        if self.state == "stopping":
+            self.exited(self._reason)
+        else:
+            self.exited(ProcessFailed(f"exit status {status}") if status else None)
