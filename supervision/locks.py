@@ -79,7 +79,7 @@ def _create(path: str) -> None:
 
 
 def _close(lock: InterProcessReaderWriterLock) -> None:
-    # fasteners leaves the file open after a failed attempt; collected later, it would drop a lock taken since.
+    # fasteners leaves the file open after a failed attempt. Collected later, it would drop a newer lock.
     if lock.lockfile is not None:
         lock.lockfile.close()
 
