@@ -1,0 +1,65 @@
+"""A durable message bus for AI agent sessions, on a supervised actor runtime."""
+
+from peerbus.supervision import lazy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from peerbus.actors.domain.errors import BusError
+    from peerbus.actors.domain.records import (
+        Answer,
+        Grant,
+        Message,
+        Receipt,
+        Replied,
+        Revoked,
+        RosterRow,
+        Sent,
+    )
+    from peerbus.actors.domain.rules import Allow, SameWorkspace
+    from peerbus.blocking import SyncSession, SyncTurn
+    from peerbus.blocking_host import SyncHost, open_host_sync
+    from peerbus.host import Host, open_host
+    from peerbus.per_session_agent import per_session
+    from peerbus.session import Session
+    from peerbus.tools import ToolResult
+    from peerbus.turn import Turn
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        {
+            "actors.domain.errors": "BusError",
+            "actors.domain.records": "Answer Grant Message Receipt Replied Revoked RosterRow Sent",
+            "actors.domain.rules": "Allow SameWorkspace",
+            "blocking": "SyncSession SyncTurn",
+            "blocking_host": "SyncHost open_host_sync",
+            "host": "Host open_host",
+            "per_session_agent": "per_session",
+            "session": "Session",
+            "tools": "ToolResult",
+            "turn": "Turn",
+        },
+    )
+
+__all__ = [
+    "Allow",
+    "Answer",
+    "BusError",
+    "Grant",
+    "Host",
+    "Message",
+    "Receipt",
+    "Replied",
+    "Revoked",
+    "RosterRow",
+    "SameWorkspace",
+    "Sent",
+    "Session",
+    "SyncHost",
+    "SyncSession",
+    "SyncTurn",
+    "ToolResult",
+    "Turn",
+    "open_host",
+    "open_host_sync",
+    "per_session",
+]

@@ -1,0 +1,241 @@
+"""The ask coordinator: everyone in this host who waits for an answer or for mail.
+
+The store holds each wait as a row, which keeps its mail from turns and, for an ask, is an edge of the
+home's wait-for graph. A wait always takes its message in its own host, so a broken link loses nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from peerbus.actors import lookups
+from peerbus.actors import messages as m
+from peerbus.actors.base import BusActor, Handlers
+from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import Committed, Filter, Taken, Who
+from peerbus.actors.domain.records import Answer, Message, Replied
+from peerbus.actors.store import answers, database, sessions, waits
+from peerbus.actors.store.database import Answered, Offer
+from peerbus.supervision import Reply
+from peerbus.supervision.timers import Timer
+
+
+class Result(NamedTuple):
+    """What a wait or ask returns, and the message to put back if its caller never sees it."""
+
+    value: Answer | Message | None
+    took: int | None = None
+
+
+@dataclass(slots=True)
+class _Waiter:
+    """Also a message: a crashed coordinator passes each of its waiters to its successor."""
+
+    id: int
+    who: Who
+    wanted: Filter
+    timeout: float | None
+    began: float
+    posting: Reply[Committed] | None = None  # set for an ask
+    recorded: bool = False  # it has its row in the store
+    deadline: float | None = None  # known once an ask's question is committed
+    call: Reply[Result] | None = None
+    timer: Timer | None = None
+
+
+class _Posted(NamedTuple):
+    id: int
+    session: int
+
+
+class _Expired(NamedTuple):
+    id: int
+
+
+class _Forget(NamedTuple):
+    id: int
+    session: int
+    took: int | None = None
+
+
+class AskCoordinator(BusActor):
+    def on_start(self) -> None:
+        self._waiters: dict[int, _Waiter] = {}
+
+    def _ask(self, message: m.Ask) -> None:
+        question, timeout = message
+        bus, settings = self.bus, self.bus.settings
+        posted = _Posted(question.id, question.sender.key)
+        posting: Reply[Committed] = Reply(lambda _: self.ref.tell(posted))
+        now = bus.runtime.now()
+        self._keep(_Waiter(question.id, question.sender, Filter(None, question.id), timeout, now, posting, True))
+        longest = self._limited(timeout, max(settings.wait_timeout, settings.ask_busy_timeout))
+        bus.router.tell(question._replace(waiter=bus.name, patience=longest), posting)
+
+    def _wait(self, message: m.Wait) -> None:
+        waiter = _Waiter(*message, self.bus.runtime.now())
+        waiter.deadline = waiter.began + self._limited(waiter.timeout, self.bus.settings.wait_timeout)
+        self._take_over(waiter)
+
+    def _limited(self, timeout: float | None, default: float) -> float:
+        return min(default if timeout is None else timeout, self.bus.settings.max_wait)
+
+    def _keep(self, waiter: _Waiter) -> None:
+        waiter.call = self.take_call(retry=waiter)
+        self._waiters[waiter.id] = waiter
+
+    def _take_over(self, waiter: _Waiter) -> None:
+        self._keep(waiter)
+        self._arm(waiter)
+        self.ref.tell(Offer(waiter.id, self.bus.name))
+
+    def _arm(self, waiter: _Waiter) -> None:
+        if waiter.deadline is not None:
+            waiter.timer = self.later(waiter.deadline - self.bus.runtime.now(), _Expired(waiter.id))
+
+    def _posted(self, message: _Posted) -> None:
+        waiter = self._waiters.get(message.id)
+        if waiter is None or waiter.posting is None:
+            self.ref.tell(_Forget(*message))  # the commit may have added an edge after its caller left
+        elif waiter.posting.error is not None:
+            self._finish(waiter).fail(waiter.posting.error)
+        else:
+            committed, settings = waiter.posting.result(), self.bus.settings
+            default = settings.ask_busy_timeout if committed.busy else settings.wait_timeout
+            waiter.deadline = waiter.began + self._limited(waiter.timeout, default)
+            self._arm(waiter)
+            if committed.id != waiter.id:  # a repeated key: wait for the first question's answer
+                waiter.wanted, waiter.recorded = Filter(None, committed.id), False
+                self.ref.tell(Offer(waiter.id, self.bus.name))
+
+    def _offer(self, offer: Offer) -> None:
+        waiter = self._waiters.get(offer.wait)
+        if waiter is None:
+            return
+        try:
+            self._try(waiter)
+        except database.Busy:
+            raise
+        except (BusError, database.Failure) as error:
+            self._give_up(waiter).fail(error if isinstance(error, BusError) else database.failed(error))
+
+    def _try(self, waiter: _Waiter) -> None:
+        """Take the waiter's message, or else see that it has its row."""
+        key, wanted = waiter.who.key, waiter.wanted
+        with self.db as db:
+            mailbox = False
+            if key:
+                verify = lookups.existing if waiter.recorded else lookups.active
+                mailbox = verify(sessions.by_key(db, key), waiter.who).agent is None
+            number = waits.find(db, key, wanted, mailbox)
+            taken = None if number is None else waits.take(db, key, number, wanted.turn)
+            if taken is not None:
+                waits.end(db, key, waiter.id)
+            elif not waiter.recorded:
+                self._record(waiter, mailbox)
+        waiter.recorded = True
+        if taken is not None:
+            self._hand_over(waiter, taken)
+
+    def _record(self, waiter: _Waiter, mailbox: bool) -> None:
+        key, wanted = waiter.who.key, waiter.wanted
+        asked = None if wanted.ask is None else answers.target_of(self.db, key, wanted.ask)
+        edge = asked if waiter.posting else None
+        if edge is not None:
+            waits.refuse_cycle(self.db, key, edge)
+        left = (waiter.deadline or 0) - self.bus.runtime.now()
+        waits.begin(self.db, key, waiter.id, self.bus.name, left, wanted, mailbox=mailbox, target=edge)
+
+    def _answered(self, message: Answered) -> None:
+        waiter = self._waiters.get(message.wait)
+        if waiter is None:
+            self.ref.tell(_Forget(message.wait, message.session, message.taken.number))
+        else:
+            self._hand_over(waiter, message.taken)
+
+    def _hand_over(self, waiter: _Waiter, taken: Taken) -> None:
+        message = taken.message
+        value: Answer | Message = message
+        if waiter.posting is not None:
+            status, ask_id, sender = message.status or "failed", message.ask_id or "", message.sender or ""
+            text = message.text if status == "answered" else None
+            value = Answer(status, ask_id, ask_id, sender, text, taken.answered_in, message.reason)
+        self._finish(waiter).set(Result(value, taken.number if taken.fresh else None))
+
+    def _expired(self, message: _Expired) -> None:
+        waiter = self._waiters.get(message.id)
+        if waiter is not None:
+            with contextlib.suppress(database.Busy):  # a last look, for mail of which nobody could tell us
+                self._offer(Offer(waiter.id, self.bus.name))
+            if waiter.id in self._waiters:
+                self._give_up(waiter).set(
+                    Result(_pending(waiter.posting.result(), waiter.who) if waiter.posting else None)
+                )
+
+    def _abandon(self, message: m.Abandon) -> None:
+        result = message.call.value
+        waiter = self._waiters.get(message.id)
+        if waiter is not None:
+            if waiter.posting is not None:
+                waiter.posting.abandoned = True
+            self._give_up(waiter).set(Result(None))
+        elif result is not None and result.took is not None:
+            self.ref.tell(_Forget(message.id, message.session, result.took))
+
+    def _finish(self, waiter: _Waiter) -> Reply[Result]:
+        del self._waiters[waiter.id]
+        if waiter.timer is not None:
+            waiter.timer.cancel()
+        return waiter.call or Reply()
+
+    def _give_up(self, waiter: _Waiter) -> Reply[Result]:
+        self.ref.tell(_Forget(waiter.id, waiter.who.key))
+        return self._finish(waiter)
+
+    def _forget(self, message: _Forget) -> None:
+        with self.db as db:
+            waits.end(db, message.session, message.id)
+            if message.took is not None:
+                waits.put_back(db, message.session, message.took)
+
+    def _poll(self, _: m.Poll) -> None:
+        found: dict[tuple[int, Filter], bool] = {}
+        for waiter in self._waiters.values():
+            key = (waiter.who.key, waiter.wanted)
+            if key not in found:
+                gone = bool(key[0]) and sessions.by_key(self.db, key[0]) is None
+                found[key] = gone or waits.find(self.db, *key, mailbox=True) is not None
+            if found[key]:
+                self.ref.tell(Offer(waiter.id, self.bus.name))
+
+    def _respond(self, message: m.Respond) -> Replied:
+        who, text, size, ask, turn = message
+        if size > self.bus.settings.max_answer_bytes:
+            raise checks.too_large("answer", size, self.bus.settings.max_answer_bytes)
+        with self.db as db:
+            lookups.existing(sessions.by_key(db, who.key), who)
+            return answers.reply(db, who.key, ask, turn, text, self.bus.name)
+
+    handlers: ClassVar[Handlers] = {
+        m.Ask: _ask,
+        m.Wait: _wait,
+        m.Abandon: _abandon,
+        m.Respond: _respond,
+        m.Poll: _poll,
+        Offer: _offer,
+        Answered: _answered,
+        _Waiter: _take_over,
+        _Posted: _posted,
+        _Expired: _expired,
+        _Forget: _forget,
+    }
+
+
+def _pending(question: Committed, asker: Who) -> Answer:
+    id = ids.show(question.id)
+    later = "will arrive as a message; wait with this ask id to get it" if asker.key else "can be read by this ask id"
+    note = " ".join(filter(None, [question.note, f"Do not ask again: the answer {later}."]))
+    return Answer("pending", id, id, question.target, note=note)

@@ -1,0 +1,118 @@
+"""The sessions that one caller may see: its roster, and what a prefix or title means to it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import TYPE_CHECKING, Literal
+
+from peerbus.actors.census import Census
+from peerbus.actors.domain import ids
+from peerbus.actors.domain.errors import BusError, shown
+from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.records import RosterRow
+from peerbus.actors.domain.rulebook import Rulebook
+from peerbus.actors.domain.rules import Scope
+from peerbus.actors.store import grants, sessions
+from peerbus.actors.store.database import Row
+from peerbus.actors.store.listing import END, Listing
+
+if TYPE_CHECKING:
+    from peerbus.actors.bus import Bus
+
+MAX_CANDIDATES = 10  # named in an `ambiguous-target`
+
+
+def ambiguous(address: str, candidates: list[str]) -> BusError:
+    named = candidates[:MAX_CANDIDATES]
+    more = " and more" if len(candidates) > len(named) else ""
+    return BusError(
+        "ambiguous-target",
+        f"{shown(address)} matches {', '.join(named)}{more}; use a full id",
+        sessions=named,
+    )
+
+
+class Directory:
+    def __init__(self, bus: Bus, rules: Rulebook, caller: Peer) -> None:
+        self._bus = bus
+        self._rules = rules
+        self._caller = caller
+        self._census = Census(bus)
+        self._everything = bus.settings.roster_scope == "all"
+        self._granted = grants.targets(bus.db, caller.key)
+        self._workspace = caller.cwd if grants.in_granted_workspace(bus.db, caller) else None
+        self._homes: dict[tuple[str | None, ...], tuple[Scope, bool, bool]] = {}
+
+    def resolve(self, address: str) -> str:
+        """The one visible session with this id prefix, or else with this title."""
+        db = self._bus.db
+        searches = [Listing(db, "").titled(address)]
+        if ids.is_session_id(address):
+            searches.insert(0, self._candidates(Listing(db, address, address + END)))
+        for rows in searches:
+            found = [row.id for row in itertools.islice(self._visible(rows), MAX_CANDIDATES + 1)]
+            if len(found) > 1:
+                raise ambiguous(address, found)
+            if found:
+                return found[0]
+        raise BusError(
+            "unknown-target",
+            f"no session that you may see has {shown(address)} as its id, id prefix or title; check the roster",
+        )
+
+    def roster(self, limit: int | None, after: str | None) -> list[RosterRow]:
+        """The caller, then live sessions, then stored ones, each group by id."""
+        db, me = self._bus.db, self._caller.id
+        last = sessions.by_id(db, after) if after is not None and after != me else None
+        in_stored = after not in (None, me) and not (last and self._census.is_alive(last.owner))
+        start = "" if after in (None, me) else str(after)
+        groups: list[Iterable[RosterRow]] = []
+        if after is None:
+            groups.append(self._visible(Listing(db, "").among([me])))
+        if not in_stored:
+            groups.append(self._visible(self._candidates(Listing(db, start, owned=True)), live=True))
+        groups.append(self._visible(self._candidates(Listing(db, start if in_stored else "")), live=False))
+        return list(itertools.islice(itertools.chain(*groups), limit and min(limit, 2**62)))
+
+    def _candidates(self, listing: Listing) -> Iterator[Row]:
+        """All that any rule or grant could open to the caller, without reading the rest."""
+        scopes = [self._rules.scope(policy, self._caller) for policy in self._census.policies()]
+        prefixes = {prefix for scope in scopes for prefix in scope.prefixes}
+        if self._everything or "" in prefixes:
+            return listing.with_prefix("")
+        named = self._granted.union([self._caller.id], *(scope.ids for scope in scopes))
+        sources = [listing.among(named), *map(listing.with_prefix, prefixes)]
+        if self._caller.cwd and (self._workspace or any(scope.cwd for scope in scopes)):
+            sources.append(listing.in_folder(self._caller.cwd))
+        by_id = itemgetter(0)
+        return (next(same) for _, same in itertools.groupby(heapq.merge(*sources, key=by_id), by_id))
+
+    def _visible(self, rows: Iterable[Row], *, live: bool | None = None) -> Iterator[RosterRow]:
+        """With `live` set, only that group, and without the caller."""
+        me, homes, granted, workspace = self._caller.id, self._homes, self._granted, self._workspace
+        for id, title, cwd, subagent, app, agent, owner, running in rows:
+            scope, is_live, remote = homes.get((app, agent, owner)) or self._home(app, agent, owner)
+            you = id == me
+            if live is not None and (you or is_live is not live):
+                continue
+            allowed = not you and (
+                scope.covers(id, cwd, subagent)
+                or id in granted
+                or (workspace is not None and cwd == workspace and not subagent)
+            )
+            if allowed or you or self._everything:
+                status: Literal["idle", "running", "stored"] = (
+                    "stored" if not is_live else "running" if running else "idle"
+                )
+                yield RosterRow(id, title, is_live, status, remote, cwd, subagent == 1, you, allowed)
+
+    def _home(self, app: str | None, agent: str | None, owner: str | None) -> tuple[Scope, bool, bool]:
+        """The rules for such a session, whether it is live, and whether that is at another host."""
+        policy = self._census.policy(app, agent, owner, self._caller.app)
+        live = self._census.is_alive(owner)
+        found = (self._rules.scope(policy, self._caller), live, live and owner != self._bus.name)
+        self._homes[app, agent, owner] = found
+        return found

@@ -1,0 +1,121 @@
+"""What the actors and the store say to each other about sessions and mail."""
+
+from typing import Final, NamedTuple
+
+from peerbus.actors.domain.records import Kind, Message, Source, TargetState
+
+# Lanes, in the order in which they start turns. A note never starts one.
+FIRST: Final = 0
+STEER: Final = 1
+FOLLOWUP: Final = 2
+NOTE: Final = 3
+LANES: Final = {"followup": FOLLOWUP, "steer": STEER, "note": NOTE}
+
+
+class Who(NamedTuple):
+    """One life of a session. Keys are never reused, so a deleted id passes nothing on."""
+
+    key: int
+    id: str
+
+
+USER: Final = Who(0, "")  # the application itself, writing to its own sessions
+
+
+class Profile(NamedTuple):
+    """What a session's handle shows of it. `settings` is packed."""
+
+    who: Who
+    agent: str | None
+    title: str | None
+    cwd: str | None
+    subagent: bool
+    settings: bytes | None
+
+
+class Peer(NamedTuple):
+    """A session as routing and permission see it. `version` rises when a decision may have changed."""
+
+    key: int
+    id: str
+    app: str | None
+    agent: str | None
+    cwd: str | None
+    subagent: bool
+    archived: bool
+    version: int
+    owner: str | None
+
+
+class Post(NamedTuple):
+    """A message on its way to the commit."""
+
+    id: int
+    sender: Who
+    address: str
+    body: str
+    size: int
+    kind: Kind
+    lane: int
+    key: str | None = None
+    supersede: bool = False
+    waiter: str | None = None  # the host that waits for this question's answer,
+    patience: float = 0  # and for how many seconds at most
+    deadline: float = 0  # set when forwarded: on the monotonic clock, no commit after it
+    tries: int = 0  # 0 allows cached decisions
+    stranded: str | None = None  # why it must not be forwarded again
+
+    @property
+    def post(self) -> "Post":
+        return self
+
+    @property
+    def source(self) -> Source:
+        return "peer-bus-message" if self.sender.key else "restart" if self.kind == "notice" else "user"
+
+
+class Committed(NamedTuple):
+    id: int
+    target: str
+    state: TargetState
+    pending: int = 0
+    replaced: int | None = None
+    note: str | None = None
+    busy: bool = False  # the target was in mid-turn
+
+
+class Claim(NamedTuple):
+    """One attempt at a turn. Settings and state are packed, since many turns never read them."""
+
+    turn: int
+    attempt: int
+    messages: tuple[Message, ...]
+    settings: bytes | None
+    state: bytes | None
+
+
+class Ending(NamedTuple):
+    """How a turn ended: with a `failure`, or else with its `text`, if any. `state` is None if unsaved."""
+
+    text: str | None = None
+    failure: str | None = None
+    state: bytes | None = None
+
+
+class Filter(NamedTuple):
+    """What a wait will take."""
+
+    sender: str | None = None
+    ask: int | None = None
+    turn: int | None = None  # the turn that waits, 0 for whichever runs: it gives back what it took if cut off
+
+
+class Taken(NamedTuple):
+    message: Message
+    number: int
+    answered_in: int | None
+    fresh: bool  # False for an outcome that is only read again
+
+
+class Stale(Exception):
+    """A decision rested on something that has changed since. Nothing was written; decide again."""

@@ -1,0 +1,106 @@
+"""The results that callers get."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["followup", "steer", "note"]
+Kind = Literal["message", "question", "answer", "notice"]
+Source = Literal["peer-bus-message", "user", "restart"]
+TargetState = Literal["live", "resumed", "remote", "stored", "unknown"]
+AskStatus = Literal["answered", "pending", "failed", "discarded"]
+ReceiptStatus = Literal["queued", "claimed", "received", "discarded", "unknown"]
+Outcome = Literal["running", "completed", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """A committed message. `pending_from_you` counts your unclaimed mail there, this included."""
+
+    message_id: str
+    target: str
+    target_state: TargetState
+    pending_from_you: int
+    replaced: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The outcome of an ask. `text` is set only if `answered`. Both ids name the question."""
+
+    status: AskStatus
+    ask_id: str
+    message_id: str
+    sender: str
+    text: str | None = None
+    turn: int | None = None
+    reason: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Mail as its receiver sees it. `sender` is None unless a session sent it."""
+
+    id: str
+    sender: str | None
+    kind: Kind
+    source: Source
+    text: str
+    ask_id: str | None
+    status: AskStatus | None
+    reason: str | None
+    sent_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What became of a message. `text` is set for one that the caller itself took with `wait`."""
+
+    status: ReceiptStatus
+    target: str | None = None
+    turn: int | None = None
+    outcome: Outcome | None = None
+    reason: str | None = None
+    sent_at: float | None = None
+    settled_at: float | None = None
+    latency: float | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    ask_id: str
+    to: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RosterRow:
+    id: str
+    title: str | None
+    live: bool
+    status: Literal["idle", "running", "stored"]
+    remote: bool
+    cwd: str | None
+    subagent: bool
+    you: bool
+    allowed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Who may write to `target`, and why. With a `workspace`, `*` means the sessions in that folder."""
+
+    sender: str
+    target: str
+    source: Literal["grant", "config"]
+    workspace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Revoked:
+    """`removed` says whether there was such a grant; `note` says why the pair is `still_allowed`."""
+
+    removed: bool
+    still_allowed: bool
+    note: str | None = None

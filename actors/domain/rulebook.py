@@ -1,0 +1,44 @@
+"""The rules and limits that decide about a message, for this host or in another's name."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from peerbus.actors.domain import settings
+from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.rules import Scope
+from peerbus.actors.domain.settings import Settings
+
+# A host's recorded keywords as JSON; None stands for this host's own.
+Policy = str | None
+FILE_ONLY: Policy = "{}"
+
+_MAX_CACHED = 10_000  # a few megabytes at most
+
+
+class Rulebook:
+    """One reading of the config file, combined with any host's keywords. An edit makes a new one."""
+
+    def __init__(self, file: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
+        self._file = file
+        self._limits: dict[Policy, Settings] = {None: settings.combine(file, keywords)}
+        self._scopes: dict[tuple[Policy, int, int], Scope] = {}
+
+    def limits(self, policy: Policy) -> Settings:
+        found = self._limits.get(policy)
+        if found is None:
+            keywords = settings.from_policy(json.loads(policy or "{}"))
+            found = self._limits[policy] = settings.combine(self._file, keywords)
+        return found
+
+    def scope(self, policy: Policy, sender: Peer) -> Scope:
+        key = (policy, sender.key, sender.version)
+        found = self._scopes.get(key)
+        if found is None:
+            if len(self._scopes) >= _MAX_CACHED:
+                self._scopes.clear()
+            found = self._scopes[key] = Scope(self.limits(policy).allow, sender)
+        return found
+
+    def allows(self, policy: Policy, sender: Peer, target: Peer) -> bool:
+        return self.scope(policy, sender).covers(target.id, target.cwd, target.subagent)

@@ -1,0 +1,50 @@
+"""Finding the session that a request names, or refusing it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from peerbus.actors.domain import ids
+from peerbus.actors.domain.errors import BusError, shown
+from peerbus.actors.domain.mail import Peer, Who
+from peerbus.actors.store import sessions
+from peerbus.actors.store.database import Database
+
+if TYPE_CHECKING:
+    from peerbus.actors.bus import Bus
+
+
+def exact(db: Database, id: str) -> Peer | None:
+    """The session with this id. The command line's mailbox comes to be when it is first named."""
+    peer = sessions.by_id(db, id)
+    if peer is None and id == ids.CLI:
+        with db:
+            return sessions.save(db, id, None, sessions.Details())
+    return peer
+
+
+def existing(peer: Peer | None, who: Who) -> Peer:
+    if peer is None or peer.key != who.key:
+        raise BusError("unauthorized", f"session {who.id} has been deleted; open a new one")
+    return peer
+
+
+def active(peer: Peer | None, who: Who) -> Peer:
+    peer = existing(peer, who)
+    if peer.archived:
+        raise BusError("unauthorized", f"your session {who.id} is archived; it must be unarchived first")
+    return peer
+
+
+def unknown(id: str) -> BusError:
+    return BusError("unknown-target", f"there is no session {shown(id)}; check the id, or create it first")
+
+
+def ours(bus: Bus, peer: Peer) -> Peer:
+    """An application manages its own sessions. The operator, who has none, manages all."""
+    if bus.app is not None and peer.app not in (None, bus.app):
+        raise BusError(
+            "unauthorized",
+            f"session {peer.id} belongs to the application {shown(peer.app)}, and this host is {shown(bus.app)}",
+        )
+    return peer

@@ -1,0 +1,321 @@
+"""A session proxy: one live session's inbox, and its one turn at a time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from peerbus.actors import messages as m
+from peerbus.actors.agents import Closed, Ended, Loaded, Worker
+from peerbus.actors.base import BusActor, Handlers
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import Claim, Committed, Ending, Profile, Stale, Who
+from peerbus.actors.domain.records import Message, TargetState
+from peerbus.actors.store import inbox, sessions, turns, waits
+from peerbus.actors.store.answers import Verdict
+from peerbus.actors.store.database import Look
+from peerbus.actors.store.inbox import Cleared
+from peerbus.actors.store.schema import COMPLETED, FAILED
+from peerbus.supervision import Reply
+
+if TYPE_CHECKING:
+    from peerbus.actors.bus import Bus
+
+_LOAD_TIMEOUT = 60.0  # seconds for an agent's factory; its senders wait that long at most
+_STUCK = 1.0  # seconds after a cut-off until a release stops waiting for the turn's code
+
+
+class _Idle(NamedTuple):
+    pass
+
+
+class _Evict(NamedTuple):
+    pass
+
+
+class _Stuck(NamedTuple):
+    pass
+
+
+Kept = tuple[object, Reply[Any] | None]
+
+
+class SessionProxy(BusActor):
+    # Class-level defaults keep an idle proxy small.
+    _worker: Worker | None = None
+    _agent: str | None = None
+    _loaded = False
+    _turn: int | None = None  # whose code is running, even if it was cancelled
+    _early: list[Kept] | None = None  # calls that wait for the first load, since it may fail
+    _releases: tuple[Reply[Any] | None, ...] = ()
+    _drains: tuple[Reply[Any] | None, ...] = ()
+
+    def __init__(self, bus: Bus, who: Who, agent: str | None) -> None:
+        super().__init__(bus)
+        self.who = who
+        self._agent = agent
+
+    def on_start(self) -> None:
+        self._active_at = self.bus.runtime.now()
+        if not self.ref.restarts:
+            self._early = []
+        self._load()
+        if self.bus.settings.resumed_idle and not sessions.is_pinned(self.db, self.who.key):
+            self.later(self.bus.settings.resumed_idle, _Idle())
+
+    def on_stop(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+
+    def on_failure(self, *_: object) -> None:
+        self.on_stop()
+
+    # Loading.
+
+    def _load(self) -> None:
+        self._loaded = False
+        if self._agent is None:
+            self._early = None
+        else:
+            self._worker = self.bus.agents.open(self._agent, sessions.profile(self.db, self.who), self.ref.tell)
+            if self._early is not None:
+                late = Loaded(self._worker, f"it took more than {_LOAD_TIMEOUT:g} s")
+                self._load_timer = self.later(_LOAD_TIMEOUT, late)
+
+    def _on_loaded(self, report: Loaded) -> None:
+        if report.worker is not self._worker:
+            return
+        if self._early is not None:
+            self._load_timer.cancel()
+            del self._load_timer
+        if report.failure is None:
+            self.bus.runtime.post(self._begin)
+            return
+        error = BusError("resume-failed", f"{self.who.id} could not be loaded: {report.failure}; fix it and retry")
+        for _, reply in self._early or ():
+            if reply is not None:
+                reply.fail(error)
+        self._leave(failed=True)
+
+    def _begin(self) -> None:
+        """Runs between handlers, so that the calls that waited stay ahead of newer ones."""
+        if not self.actor_stopped.is_set():
+            early, self._early, self._loaded = self._early or [], None, True
+            for message, reply in [*early, (Look(self.who.id, self.bus.name), None)]:
+                if reply is not None:
+                    reply.hand_on()
+                self.ref.deliver(message, reply)
+
+    def _postpone(self, message: object) -> bool:
+        if self._early is not None:
+            self._early.append((message, self.take_call(retry=message)))
+        return self._early is not None
+
+    def _opened(self, message: m.Opened) -> Profile:
+        self._look(Look(self.who.id, self.bus.name))  # its details, or even its agent, may be new
+        if self._releases or self._leaving:
+            self.take_call(retry=message)  # the router opens it anew once this proxy has gone
+        else:
+            self._postpone(message)
+        return sessions.profile(self.db, self.who)
+
+    # Mail and turns.
+
+    def _may_start(self, agent: str | None) -> bool:
+        return (
+            self._turn is None and self._loaded and agent == self._agent and not self._releases
+        ) and not self.bus.paused
+
+    def _resume(self, message: m.Resume) -> None:
+        if not self._postpone(message):
+            self._deliver(message.cleared, "resumed")
+
+    def _deliver(self, cleared: Cleared, via: TargetState = "live") -> None:
+        if self._early is not None:
+            self._postpone(m.Resume(cleared.post, cleared))
+            return
+        key = self.who.key
+        if cleared.target.key != key:  # this session was deleted, and its id given to another
+            self._leave()
+            raise Stale
+        may_start = self._may_start(cleared.target.agent)
+        with self.db as db:
+            facts = inbox.check(db, cleared)
+            committed, claim = inbox.admit(
+                db, cleared, facts, "remote" if cleared.post.deadline else via, claim=may_start
+            )
+            if claim is None:
+                if facts.waiting:
+                    waits.offer(db, key)
+                if may_start:
+                    claim = turns.claim(db, key, self.bus.settings.max_attempts)
+        self._confirm(committed)
+        self._start(claim)
+
+    def _confirm(self, committed: Committed) -> None:
+        """At once after the commit: whatever fails from here on, the sender must not hear of an error."""
+        reply, self._call = self._call, None
+        if reply is not None:
+            reply.set(committed)
+
+    def _start(self, claim: Claim | None) -> None:
+        self._active_at = self.bus.runtime.now()
+        if claim is not None and self._worker is not None:
+            self._turn = claim.turn
+            self._worker.run(claim)
+
+    def _look(self, _: Look) -> None:
+        """Catch up with what others have done to the session."""
+        db, key = self.db, self.who.key
+        seat = turns.seat(db, key)
+        if seat is None:
+            self._leave()
+            return
+        if self._worker is not None:
+            self._worker.profile = sessions.profile(db, self.who)
+            if self._turn is not None and waits.running_turn(db, key) != self._turn:
+                self._worker.cancel()
+        if seat.agent != self._agent and self._turn is None and not self._releases:
+            self._change_agent(seat.agent)
+        elif seat.has_work or sessions.is_due(db, self.who.id):
+            with db:
+                sessions.seen(db, self.who.id)
+                claim = self._next(turns.seat(db, key))
+            self._start(claim)
+            if waits.has_unchecked(db, key):
+                self.bus.allowlist.tell(m.Recheck(self.who))
+
+    def _next(self, seat: turns.Seat | None) -> Claim | None:
+        if seat is None or not seat.has_work or seat.archived or not self._may_start(seat.agent):
+            return None
+        return turns.claim(self.db, self.who.key, self.bus.settings.max_attempts)
+
+    def _change_agent(self, agent: str | None) -> None:
+        if agent not in self.bus.agents.names:
+            self._leave()
+            return
+        self.on_stop()
+        self._agent = agent
+        self._early = self._early or []
+        self._load()
+
+    def _ended(self, report: Ended) -> None:
+        """A predecessor's report counts too: its turn did end, so it need not run again."""
+        worker, turn, ending = report
+        if ending is not None and ending.failure is not None and self.bus.closing:
+            ending = None  # the application is pulling its resources away
+        current = worker is self._worker
+        running, self._turn = self._turn, None if current else self._turn
+        try:
+            with self.db as db:
+                if ending is not None:
+                    self._commit(turn, ending)
+                seat = turns.seat(db, self.who.key)
+                claim = self._next(seat)
+        except BaseException:
+            self._turn = running  # still running, as far as the store knows
+            raise
+        self._start(claim)
+        if self._turn is None:
+            self._rest(seat)
+
+    def _commit(self, turn: int, ending: Ending) -> None:
+        verdict = _verdict(ending, self.bus.settings.max_answer_bytes)
+        outcome = COMPLETED if ending.failure is None else FAILED
+        waiter = self.bus.name if self.bus.ask_coordinator.state == "running" else None
+        if turns.finish(self.db, self.who.key, turn, outcome, verdict, waiter) and ending.state is not None:
+            sessions.put(self.db, self.who.key, "state", ending.state)
+
+    def _rest(self, seat: turns.Seat | None) -> None:
+        if self._drains:
+            drains, self._drains = self._drains, ()
+            for reply in filter(None, drains):
+                reply.set()
+        if self._releases:
+            self._evict(_Evict())
+        elif seat is None or seat.agent != self._agent:
+            self.ref.tell(Look(self.who.id, self.bus.name))
+
+    def _steering(self, message: m.Steering) -> list[Message]:
+        if not turns.has_steering(self.db, self.who.key):
+            return []
+        with self.db as db:
+            return turns.steer(db, self.who.key, message.turn)
+
+    def _drain(self, message: m.Drain) -> None:
+        if self._turn is not None:
+            self._drains += (self.take_call(retry=message),)
+
+    # Leaving.
+
+    def _idle(self, _: _Idle) -> None:
+        db, key, limit = self.db, self.who.key, self.bus.settings.resumed_idle
+        if sessions.is_pinned(db, key):
+            return
+        left = self._active_at + limit - self.bus.runtime.now()
+        if left > 0 or self._turn is not None or self._early is not None or waits.any_for(db, key):
+            self.later(left if left > 0 else limit, _Idle())
+        else:
+            self._release(m.Release(self.who.id))
+
+    def _release(self, message: m.Release) -> None:
+        if self._postpone(message):
+            return
+        self._releases += (self.take_call(retry=message),)
+        if self._turn is None:
+            self._evict(_Evict())
+        else:
+            self.later(self.bus.settings.close_timeout, _Evict())
+
+    def _evict(self, _: _Evict) -> None:
+        """The session stays ours until its code has stopped, so that no other host runs it meanwhile."""
+        if self._worker is None:
+            self._leave()
+        else:
+            self._worker.close()
+            self.later(_STUCK + (self._turn is None) * self.bus.settings.close_timeout, _Stuck())
+
+    def _stuck(self, _: _Stuck) -> None:
+        error = BusError("target-busy", f"{self.who.id} is still running code; it is released when that returns")
+        for reply in filter(None, self._releases):
+            reply.fail(error)
+
+    def _closed(self, report: Closed) -> None:
+        if report.worker is self._worker:
+            self._leave()
+
+    def _leave(self, *, failed: bool = False) -> None:
+        self.stop()
+        for reply in self._releases or (None,):
+            self.bus.router.tell(m.Unloaded(self.who, failed), reply)
+
+    handlers: ClassVar[Handlers] = {
+        Cleared: _deliver,
+        Ended: _ended,
+        Look: _look,
+        Loaded: _on_loaded,
+        Closed: _closed,
+        m.Resume: _resume,
+        m.Opened: _opened,
+        m.Steering: _steering,
+        m.Release: _release,
+        m.Drain: _drain,
+        _Idle: _idle,
+        _Evict: _evict,
+        _Stuck: _stuck,
+    }
+
+
+def _verdict(ending: Ending, max_bytes: int) -> Verdict:
+    """What the asker, if there is one, gets from a turn that did not reply."""
+    text = ending.text
+    if ending.failure is not None:
+        return Verdict("failed", reason=ending.failure)
+    if not text or text.isspace():
+        return Verdict("failed", reason="the turn ended without giving any text")
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        return Verdict("failed", reason="the answer is not valid Unicode")
+    if size > max_bytes:
+        return Verdict("failed", reason=f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
+    return Verdict("answered", text)

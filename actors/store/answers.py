@@ -1,0 +1,108 @@
+"""Settling questions. Each gets exactly one answer row: the first that is committed."""
+
+import time
+from typing import NamedTuple
+
+from peerbus.actors.domain import ids
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import FOLLOWUP, Taken
+from peerbus.actors.domain.records import AskStatus, Message, Replied
+from peerbus.actors.store import rows, sessions, waits
+from peerbus.actors.store.database import Answered, Database, Row
+from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, OWED, QUEUED, RECEIVED, RUNNING
+
+QUESTION = "m.id, m.sender, m.sender_id, m.target, m.target_id, m.turn, m.chain"
+
+
+class Verdict(NamedTuple):
+    status: AskStatus
+    text: str = ""
+    reason: str | None = None
+
+
+def settle(db: Database, question: Row, verdict: Verdict, host: str | None = None) -> None:
+    """Answer a question, given its `QUESTION` columns, unless it has an answer.
+
+    If the ask is waiting in `host`, this process, the same commit marks the answer as taken.
+    """
+    ask, asker, asker_id, target, target_id, turn, chain = question[:7]
+    status, text, reason = verdict
+    db.run("DELETE FROM waits WHERE session = ? AND id = ? AND host = ? AND target NOT NULL", (asker, ask, host))
+    direct = db.changes()
+    queued = not direct and asker != 0  # the application has no inbox: it reads an answer by its id
+    if not direct and (is_settled(db, ask) or (asker and sessions.by_key(db, asker) is None)):
+        return
+    now = time.time()
+    db.run(
+        f"""INSERT INTO messages (id, target, sender, state, lane, seq, chain, kind, source, target_id,
+            sender_id, sent_at, settled_at, reason, ask_status, answered_in, body)
+        VALUES (?, ?, ?, ?, {FOLLOWUP}, ?, ?, 'answer', 'peer-bus-message', ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (
+            *(ask + 1, asker, target, QUEUED if queued else RECEIVED),
+            *(rows.next_seq(db, asker) if queued else None, chain, asker_id, target_id),
+            *(now, None if queued else now, reason, status, turn, text),
+        ),
+    )
+    if direct:
+        answer = Message(
+            ids.show(ask + 1),
+            target_id,
+            "answer",
+            "peer-bus-message",
+            text,
+            ids.show(ask),
+            status,
+            reason,
+            now,
+        )
+        db.notices.append(Answered(ask, asker, Taken(answer, ask + 1, turn, True)))
+    if not direct or waits.any_for(db, asker):
+        db.run("UPDATE waits SET target = NULL WHERE session = ? AND ask = ?", (asker, ask))
+        if not waits.offer_answer(db, asker, ask) and queued:
+            waits.rouse(db, asker)
+
+
+def is_settled(db: Database, ask: int) -> bool:
+    return db.one("SELECT 1 FROM messages WHERE id = ?", (ask + 1,)) is not None
+
+
+def target_of(db: Database, asker: int, ask: int) -> int:
+    """Whom a session asked. Refuses an id that is not one of its own questions."""
+    target = db.value(
+        """SELECT target FROM messages WHERE id = ?1 AND sender = ?2 AND kind = 'question'
+        UNION ALL SELECT sender FROM messages WHERE id = ?1 + 1 AND target = ?2 AND kind = 'answer'""",
+        (ask, asker),
+    )
+    if target is None:
+        raise BusError("no-pending-ask", "you asked no question with that id; use the ask id that ask gave")
+    return int(target)
+
+
+def reply(db: Database, session: int, ask: int | None, turn: int | None, text: str, host: str | None) -> Replied:
+    """Answer a question that the session holds: the one named, or else its only one."""
+    held = db.all(
+        f"""SELECT {QUESTION} FROM {INBOX if ask is None else "messages m"}
+        WHERE m.target = ?1 AND m.{OPEN} AND m.state IN ({RUNNING}, {OWED}) AND m.kind = 'question'
+        AND {"?2 IS NULL" if ask is None else "m.id = ?2"} AND (?3 IS NULL OR m.turn = ?3)
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE id = m.id + 1) LIMIT 10""",
+        (session, ask, turn or None),
+    )
+    if len(held) > 1:
+        choices = ", ".join(ids.show(question[0]) for question in held)
+        raise BusError("no-pending-ask", f"you hold several questions; give the ask id of one: {choices}")
+    if not held:
+        which = "no unanswered question" if ask is None else "no unanswered question with that id"
+        raise BusError("no-pending-ask", f"you hold {which}; to say something new, send a message")
+    (question,) = held
+    db.run(f"UPDATE messages SET state = {RECEIVED} WHERE id = ? AND state = {OWED}", (question[0],))
+    settle(db, question, Verdict("answered", text), host)
+    return Replied(ids.show(question[0]), question[2])
+
+
+def discard(db: Database, numbers: list[int], reason: str) -> None:
+    """Drop queued messages, and tell those who asked."""
+    rows.dequeue(db, numbers, DISCARDED, reason=reason)
+    for number in numbers:
+        question = db.one(f"SELECT {QUESTION} FROM messages m WHERE id = ? AND kind = 'question'", (number,))
+        if question is not None:
+            settle(db, question, Verdict("discarded", reason=reason))

@@ -1,0 +1,132 @@
+"""The connection, and transactions whose side effects happen only after they commit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import apsw
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import Taken
+from peerbus.actors.store import schema
+
+Busy = apsw.BusyError
+Failure = apsw.Error
+Conflict = apsw.ConstraintError
+Row = tuple[Any, ...]
+
+FILE = "bus.db"
+
+_PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
+_CHECKPOINT = 8192  # pages; a checkpoint syncs twice, and this makes it rarer than one commit in 1,000
+_SPIN = 8  # tries, about 0.5 ms in all: enough to outlast another host's commit, too short to stall the loop
+
+
+class Look(NamedTuple):
+    """A session's owner, or a host that can run it, has something to see."""
+
+    id: str
+    owner: str | None
+
+
+class Offer(NamedTuple):
+    """There is mail for a wait."""
+
+    wait: int
+    host: str
+
+
+class Answered(NamedTuple):
+    """An answer was committed as taken by this host's own waiting ask."""
+
+    wait: int
+    session: int
+    taken: Taken
+
+
+Notice = Look | Offer | Answered
+
+
+def failed(error: Exception) -> BusError:
+    return BusError("store-failed", f"the store could not be used ({error}); check the disk, then run `peerbus doctor`")
+
+
+def _spin(tries: int) -> bool:
+    time.sleep(0)
+    return tries < _SPIN
+
+
+class Database:
+    """`with database:` is one write transaction. It raises `Busy` rather than wait for a lock."""
+
+    def __init__(self, path: str, *, durability: str = "process") -> None:
+        self.notices: list[Notice] = []
+        self.on_notice: Callable[[Notice], object] = lambda notice: None
+        self.before_write: Callable[[], object] | None = None
+        self._connection = apsw.Connection(path, statementcachesize=256)
+        self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
+        self.changes = self._connection.changes
+        try:
+            self._connection.set_busy_handler(_spin)
+            self._prepare(path, durability)
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self, path: str, durability: str) -> None:
+        version = self.value("PRAGMA user_version")
+        if version > schema.VERSION or (not version and self.value(_FOREIGN)):
+            writer = f"a newer peerbus (format {version}); upgrade" if version else "something else; move it"
+            raise BusError("store-failed", f"{path} was written by {writer}")
+        self.all(
+            f"PRAGMA page_size = {_PAGE}; PRAGMA journal_mode = WAL;"
+            f"PRAGMA synchronous = {'FULL' if durability == 'power' else 'NORMAL'};"
+            f"PRAGMA fullfsync = {durability == 'power'}; PRAGMA temp_store = MEMORY;"
+            f"PRAGMA wal_autocheckpoint = {_CHECKPOINT}; PRAGMA journal_size_limit = {2 * _CHECKPOINT * _PAGE}"
+        )
+        if not version:
+            with self:
+                if not self.value("PRAGMA user_version"):
+                    self.run(f"{schema.TABLES} PRAGMA user_version = {schema.VERSION}")
+
+    def all(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        return self.run(sql, values).fetchall()
+
+    def one(self, sql: str, values: Sequence[Any] = ()) -> Row | None:
+        rows = self.run(sql, values).fetchall()
+        return rows[0] if rows else None
+
+    def value(self, sql: str, values: Sequence[Any] = ()) -> Any:
+        rows = self.run(sql, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def outside_writes(self) -> int:
+        """A number that changes whenever another connection commits."""
+        return int(self.value("PRAGMA data_version"))
+
+    def __enter__(self) -> Database:
+        if self.before_write is not None:
+            self.before_write()
+        self.run("BEGIN IMMEDIATE")
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        notices, self.notices = self.notices, []
+        try:
+            if kind is None:
+                self.run("COMMIT")
+        finally:
+            if self._connection.in_transaction:
+                self.run("ROLLBACK")
+        if kind is None:
+            for notice in notices:
+                self.on_notice(notice)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+# One statement, so that a host that is creating the tables just now is not taken for a stranger.
+_FOREIGN = "SELECT count(*) FROM sqlite_schema, pragma_user_version WHERE user_version = 0"

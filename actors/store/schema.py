@@ -1,0 +1,83 @@
+"""The tables, and the states that a message passes through."""
+
+from typing import Final
+
+VERSION: Final = 1
+
+# Open states. The first four belong to a session's inbox and its running turn.
+QUEUED: Final = 0
+RUNNING: Final = 1  # claimed when the turn began
+STEERED: Final = 2  # handed to the running turn; put back if that is cut off
+BORROWED: Final = 3  # taken by the running turn's wait; put back likewise
+OWED: Final = 4  # a question that a mailbox took and has not answered
+# Settled states.
+COMPLETED: Final = 5
+FAILED: Final = 6
+CANCELLED: Final = 7
+RECEIVED: Final = 8
+DISCARDED: Final = 9
+
+# SQLite uses a partial index only for a query that repeats its condition.
+OPEN: Final = f"state < {COMPLETED}"
+INBOX: Final = "messages m INDEXED BY open_mail"
+
+TABLES: Final = f"""
+CREATE TABLE hosts (
+    slot INTEGER PRIMARY KEY, name TEXT NOT NULL, app TEXT, pid INTEGER NOT NULL,
+    agents TEXT NOT NULL, policy TEXT NOT NULL, linked INTEGER NOT NULL, started_at REAL NOT NULL
+);
+CREATE TABLE apps (name TEXT PRIMARY KEY, policy TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE sessions (
+    key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, app TEXT, agent TEXT,
+    title TEXT, folded_title TEXT, cwd TEXT,
+    subagent INTEGER NOT NULL DEFAULT 0, archived INTEGER NOT NULL DEFAULT 0,
+    version INTEGER NOT NULL DEFAULT 0, owner TEXT, pinned INTEGER NOT NULL DEFAULT 0,
+    turn INTEGER NOT NULL DEFAULT 0, attempt INTEGER NOT NULL DEFAULT 0,
+    spared INTEGER NOT NULL DEFAULT 0, -- attempts that a clean close cut off: they are not crashes
+    arrivals INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX owned ON sessions (id, owner) WHERE owner IS NOT NULL;
+CREATE INDEX by_title ON sessions (folded_title, id) WHERE folded_title IS NOT NULL;
+CREATE INDEX by_cwd ON sessions (cwd, id) WHERE cwd IS NOT NULL;
+CREATE TABLE session_data (key INTEGER PRIMARY KEY, settings BLOB, state BLOB);
+
+-- Sessions whose host, or next host, has something to look at.
+CREATE TABLE due (id TEXT PRIMARY KEY, app TEXT, agent TEXT NOT NULL) WITHOUT ROWID;
+CREATE INDEX due_by_agent ON due (app, agent);
+
+CREATE TABLE grants (target INTEGER, sender INTEGER, PRIMARY KEY (target, sender)) WITHOUT ROWID;
+CREATE INDEX granted_to ON grants (sender);
+CREATE TABLE workspace_grants (cwd TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY, target INTEGER NOT NULL, sender INTEGER NOT NULL,
+    state INTEGER NOT NULL, lane INTEGER NOT NULL,
+    seq INTEGER, -- its place in the target's inbox
+    number INTEGER, -- its place in the pair's rate window; NULL if exempt
+    turn INTEGER, chain INTEGER NOT NULL,
+    unchecked INTEGER, -- committed by a host that is not the owner, which must check it again
+    kind TEXT NOT NULL, source TEXT NOT NULL, target_id TEXT, sender_id TEXT,
+    sent_at REAL NOT NULL, settled_at REAL, reason TEXT,
+    ask_status TEXT, answered_in INTEGER, -- of an answer
+    key TEXT, via TEXT, pending INTEGER, replaced INTEGER, note TEXT, -- what a repeat of the send returns
+    body TEXT NOT NULL
+);
+CREATE INDEX by_pair ON messages (target, sender, number);
+CREATE UNIQUE INDEX by_key ON messages (target, sender, key) WHERE key IS NOT NULL;
+CREATE INDEX open_mail ON messages (target, state, lane, seq) WHERE {OPEN};
+CREATE INDEX queued_from ON messages (target, sender_id, seq) WHERE state = {QUEUED};
+CREATE INDEX unchecked_mail ON messages (target) WHERE state = {QUEUED} AND unchecked;
+
+-- Queued mail per pair, so that a send never counts a deep inbox.
+CREATE TABLE backlog (
+    target INTEGER, sender INTEGER, pending INTEGER NOT NULL, PRIMARY KEY (target, sender)
+) WITHOUT ROWID;
+
+-- A wait holds matching mail back from turns. One with a target is an edge of the wait-for graph.
+CREATE TABLE waits (
+    session INTEGER, id INTEGER, host TEXT NOT NULL, until REAL NOT NULL,
+    sender_id TEXT, ask INTEGER, target INTEGER, everything INTEGER,
+    PRIMARY KEY (session, id)
+) WITHOUT ROWID;
+"""

@@ -1,0 +1,215 @@
+"""Opening a host, and the handle through which an application manages it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any
+
+from peerbus import service
+from peerbus.actors import home as homes
+from peerbus.actors import messages as m
+from peerbus.actors.bus import Bus
+from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import settings as setting_rules
+from peerbus.actors.domain.errors import shown, suggestion
+from peerbus.actors.domain.homes import default_home
+from peerbus.actors.domain.mail import USER, Filter
+from peerbus.actors.domain.records import Answer, Grant, Message, Mode, Receipt, Revoked, Sent
+from peerbus.actors.domain.settings import Settings
+from peerbus.actors.store.sessions import Details
+from peerbus.caller import Caller
+from peerbus.local_agents import Agent, LocalAgents
+from peerbus.session import Session
+from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
+from peerbus.supervision.policy import RestartType
+from peerbus.supervision.runtime import open_runtime
+
+Path = str | os.PathLike[str]
+
+DEFAULT_APP = "default"
+
+
+class Host:
+    """Comes from `open_host`. Refusals raise `BusError`."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._bus = caller.bus
+        self.home: str = caller.bus.home
+        self.app: str | None = caller.bus.app
+        self.settings: Settings = caller.bus.settings
+
+    async def session(
+        self,
+        id: str | None = None,
+        *,
+        agent: str | None = None,
+        title: str | None = None,
+        cwd: Path | None = None,
+        subagent: bool | None = None,
+        settings: Any = None,
+    ) -> Session:
+        """Create a session, or open it if it exists; what is left out keeps its stored value.
+
+        Without an agent it is a mailbox, and reads with `wait`. It stays live until it is released.
+        """
+        names = self._bus.agents.names
+        if agent is not None and checks.label(agent, "agent") not in names:
+            raise checks.invalid(f"this host has no agent {shown(agent)}; {suggestion(agent, names)}")
+        return await self._open(id, details(agent, title, cwd, subagent, settings))
+
+    async def _open(self, id: str | None, details: Details, app: str | None = None) -> Session:
+        request = m.Open(ids.new_session_id() if id is None else checks.session_id(id), details, app)
+        return Session(self._caller, await self._caller.call(self._bus.router, request))
+
+    async def prompt(
+        self, id: str, text: str | Sequence[str], *, mode: Mode = "followup", key: str | None = None
+    ) -> Sent:
+        """The application's own input to its own session: source `user`, and no allowlist or rate."""
+        return await self._caller.send(USER, id, text, mode, key, False)
+
+    async def ask(
+        self, id: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
+    ) -> Answer:
+        """Like `prompt`, and waits for the turn's answer."""
+        return await self._caller.ask(USER, id, text, timeout, key)
+
+    async def wait(self, *, ask_id: str, timeout: float | None = None) -> Message | None:
+        """The answer to a `host.ask` that was still pending. None at the timeout."""
+        wanted = Filter(ask=checks.message_id(ask_id, "ask_id"))
+        return await self._caller.wait(USER, wanted, checks.timeout(timeout))
+
+    async def status(self, message_id: str) -> Receipt:
+        """What became of a `host.prompt` or `host.ask`."""
+        request = m.Status(USER, checks.message_id(message_id, "message_id"))
+        receipt: Receipt = await self._caller.call(self._bus.router, request)
+        return receipt
+
+    async def allow(
+        self, sender: str | None = None, target: str | None = None, *, workspace: Path | None = None
+    ) -> Grant:
+        """Let `sender` write to `target`, or let a folder's root sessions write to each other. Durable."""
+        grant: Grant = await self._caller.call(self._bus.allowlist, _grant(sender, target, workspace, True))
+        return grant
+
+    async def revoke(
+        self, sender: str | None = None, target: str | None = None, *, workspace: Path | None = None
+    ) -> Revoked:
+        """Take a grant back. The result says if a rule still allows the same."""
+        revoked: Revoked = await self._caller.call(self._bus.allowlist, _grant(sender, target, workspace, False))
+        return revoked
+
+    async def grants(self, target: str) -> list[Grant]:
+        """Who may write to `target`, and why."""
+        grants: list[Grant] = await self._caller.call(self._bus.allowlist, m.ListGrants(checks.address(target)))
+        return grants
+
+    async def release(self, id: str) -> None:
+        """Unload a session. A running turn gets `close_timeout` to end; mail loads the session again."""
+        await self._caller.call(self._bus.router, m.Release(checks.session_id(id)))
+
+    async def cancel(self, id: str) -> None:
+        """Cancel the running turn and discard what is queued."""
+        await self._caller.call(self._bus.router, m.Cancel(checks.session_id(id)))
+
+    async def archive(self, id: str) -> None:
+        """Hide a session and refuse its mail. What is queued stays, and runs after `unarchive`."""
+        await self._caller.call(self._bus.router, m.Archive(checks.session_id(id), True))
+
+    async def unarchive(self, id: str) -> None:
+        await self._caller.call(self._bus.router, m.Archive(checks.session_id(id), False))
+
+    async def delete(self, id: str) -> None:
+        """Remove a session with its mail, state and grants."""
+        await self._caller.call(self._bus.router, m.Delete(checks.session_id(id)))
+
+    async def supervise(
+        self,
+        name: str,
+        child: Callable[..., object] | Sequence[str] | Supervisor,
+        *,
+        restart: RestartType = "permanent",
+    ) -> ChildRef:
+        """Run an async function, actor class, command or `Supervisor` under `workers/`."""
+
+        def add() -> ChildRef:
+            try:
+                return self._bus.workers.add(Child(name, child, restart=restart))
+            except Exception as error:
+                raise checks.invalid(f"worker {shown(name)} could not be started: {error}") from error
+
+        return await self._caller.run(add)
+
+    def tree(self) -> list[ChildInfo]:
+        """The supervised children, in start order."""
+        return self._bus.root.tree()
+
+    async def kill(self, path: str) -> None:
+        """Crash one child of the tree, to try out recovery."""
+
+        def kill() -> None:
+            try:
+                self._bus.root.kill(checks.label(path, "path"))
+            except KeyError:
+                raise checks.invalid(f"there is no child {shown(path)}; host.tree() lists them") from None
+
+        await self._caller.run(kill)
+
+
+def details(agent: str | None, title: str | None, cwd: Path | None, subagent: bool | None, settings: Any) -> Details:
+    return Details(
+        agent,
+        None if title is None else checks.label(title, "title"),
+        None if cwd is None else homes.folder(cwd),
+        None if subagent is None else checks.flag(subagent, "subagent"),
+        None if settings is None else checks.pack(settings, "settings", checks.MAX_SETTINGS_BYTES),
+    )
+
+
+def _grant(sender: object, target: object, workspace: object, granted: bool) -> m.SetGrant | m.SetWorkspaceGrant:
+    if workspace is None:
+        return m.SetGrant(checks.address(sender), checks.address(target), granted)
+    if sender is not None or target is not None:
+        raise checks.invalid("give either a sender and a target, or a workspace")
+    return m.SetWorkspaceGrant(homes.folder(workspace, "workspace"), granted)
+
+
+def open_host(
+    home: Path | None = None,
+    *,
+    app: str | None = None,
+    agents: Mapping[str, Agent] | None = None,
+    **settings: Any,
+) -> contextlib.AbstractAsyncContextManager[Host]:
+    """Run a host for the length of an `async with` block, under trio or asyncio.
+
+    Without a `home` it joins the user's own, and must name its `app`. Any setting of the config file
+    is a keyword here and overrides it; `allow` adds to the file's rules.
+    """
+    if app is None and home is None:
+        raise checks.invalid("to join the user's own home, name your application with app=; or give a home")
+    name = DEFAULT_APP if app is None else checks.label(app, "app")
+    return hosting(home, name, {} if agents is None else agents, settings)
+
+
+@contextlib.asynccontextmanager
+async def hosting(
+    home: Path | None, app: str | None, agents: Mapping[str, Agent], settings: Mapping[str, Any]
+) -> AsyncIterator[Host]:
+    """With no `app`, this is the operator: a host that owns nothing and may manage every session."""
+    setting_rules.check(settings)
+    keywords = {**settings, "allow": homes.with_real_folders(settings.get("allow", ()))}
+    folder = homes.folder(default_home() if home is None else home, "home")
+    local = LocalAgents(agents)
+    async with open_runtime() as runtime:
+        bus = local.bus = Bus(runtime, folder, app, local, keywords)
+        bus.service = functools.partial(service.handle, bus)
+        try:
+            await runtime.complete(bus.start)
+            with runtime.interruptible():
+                yield Host(Caller(bus))
+        finally:
+            await runtime.complete(bus.close)

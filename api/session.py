@@ -1,0 +1,124 @@
+"""The handle through which code acts as one session."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from peerbus import tool_schemas
+from peerbus.actors import messages as m
+from peerbus.actors.domain import checks
+from peerbus.actors.domain.mail import Filter, Profile
+from peerbus.actors.domain.records import Answer, Message, Mode, Receipt, Replied, RosterRow, Sent
+from peerbus.caller import Caller
+from peerbus.tools import ToolResult, run_tool
+
+
+class Details:
+    """What is known of a session when its handle is made."""
+
+    __slots__ = ("_profile",)
+    _profile: Profile
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    @property
+    def id(self) -> str:
+        return self._profile.who.id
+
+    @property
+    def agent(self) -> str | None:
+        return self._profile.agent
+
+    @property
+    def title(self) -> str | None:
+        return self._profile.title
+
+    @property
+    def cwd(self) -> str | None:
+        return self._profile.cwd
+
+    @property
+    def subagent(self) -> bool:
+        return self._profile.subagent
+
+    @property
+    def settings(self) -> Any:
+        return {} if self._profile.settings is None else checks.unpack(self._profile.settings)
+
+
+class Session(Details):
+    """Comes from `host.session` or `turn.session`. Times are seconds; refusals raise `BusError`."""
+
+    __slots__ = ("_caller", "_turn")
+
+    def __init__(self, caller: Caller, profile: Profile, turn: int | None = None) -> None:
+        self._caller = caller
+        self._profile = profile
+        self._turn = turn
+
+    async def send(
+        self,
+        target: str,
+        text: str | Sequence[str],
+        *,
+        mode: Mode = "followup",
+        key: str | None = None,
+        supersede: bool = False,
+    ) -> Sent:
+        """Commit a message for `target`: an id, an id prefix or a title.
+
+        A `followup` gets a turn of its own, a `steer` joins the running one, and a `note` rides with
+        the next. Repeating a `key` returns the first result. `supersede` replaces your newest
+        unclaimed message there.
+        """
+        return await self._caller.send(self._profile.who, target, text, mode, key, supersede)
+
+    async def ask(
+        self, target: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
+    ) -> Answer:
+        """Send a question and wait for its answer. If the wait ends first, the answer comes as a message."""
+        return await self._caller.ask(self._profile.who, target, text, timeout, key)
+
+    async def reply(self, text: str, *, ask_id: str | None = None) -> Replied:
+        """Answer a question that this session holds. `ask_id` is needed only if it holds several."""
+        ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
+        request = m.Respond(self._profile.who, *checks.text(text), ask, self._turn if ask is None else None)
+        replied: Replied = await self._caller.call(self._caller.bus.ask_coordinator, request)
+        return replied
+
+    async def wait(
+        self, *, sender: str | None = None, ask_id: str | None = None, timeout: float | None = None
+    ) -> Message | None:
+        """Take the oldest matching message, so that it does not run as a turn. None at the timeout."""
+        caller, who = self._caller, self._profile.who
+        seconds = checks.timeout(timeout)
+        ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
+        if sender is not None:
+            sender = await caller.call(caller.bus.allowlist, m.NeedsRules(m.Resolve(who, checks.address(sender))))
+        return await caller.wait(who, Filter(sender, ask, self._turn), seconds)
+
+    async def status(self, message_id: str) -> Receipt:
+        """What became of a message that this session sent, or took with `wait`."""
+        request = m.Status(self._profile.who, checks.message_id(message_id, "message_id"))
+        receipt: Receipt = await self._caller.call(self._caller.bus.router, request)
+        return receipt
+
+    async def roster(self, *, limit: int | None = None, after: str | None = None) -> list[RosterRow]:
+        """This session, then live and then stored ones that it may message. `after` is the last id seen."""
+        request = m.Roster(
+            self._profile.who,
+            None if limit is None else checks.count(limit, "limit"),
+            None if after is None else checks.session_id(after),
+        )
+        rows: list[RosterRow] = await self._caller.call(self._caller.bus.allowlist, m.NeedsRules(request))
+        return rows
+
+    async def tools(self) -> list[dict[str, Any]]:
+        """The bus tools for a model: `name`, `description`, and `parameters` as a JSON schema."""
+        return tool_schemas.schemas()
+
+    async def call_tool(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> ToolResult:
+        """Run a model's tool call as this session. A refusal is returned for the model to read, not raised."""
+        return await run_tool(self, name, arguments)

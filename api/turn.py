@@ -1,0 +1,67 @@
+"""What an agent is given for one turn."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from peerbus.actors import messages as m
+from peerbus.actors.domain import checks, framing
+from peerbus.actors.domain.mail import Claim, Profile
+from peerbus.actors.domain.records import Message, Replied
+from peerbus.caller import Caller
+from peerbus.session import Session
+
+
+class TurnData:
+    """The part of a turn that needs no call to the bus."""
+
+    def __init__(self, caller: Caller, profile: Profile, claim: Claim) -> None:
+        self.messages = claim.messages
+        self.number = claim.turn
+        self.attempt = claim.attempt
+        self._caller = caller
+        self._profile = profile
+        self._claim = claim
+        self._saved: bytes | None = None
+
+    @property
+    def text(self) -> str:
+        """The bare bodies, a blank line apart."""
+        return "\n\n".join([message.text for message in self.messages])
+
+    @property
+    def prompt(self) -> str:
+        """The messages framed for a model: who wrote each, and how a question is answered."""
+        return framing.prompt(self.messages, self.attempt)
+
+    @cached_property
+    def settings(self) -> Any:
+        return {} if self._claim.settings is None else checks.unpack(self._claim.settings)
+
+    @cached_property
+    def state(self) -> Any:
+        """What was last saved, or None. Changing it stores nothing: call `save`."""
+        return None if self._claim.state is None else checks.unpack(self._claim.state)
+
+    def save(self, state: Any) -> None:
+        """Keep plain data for later turns. It is committed with this turn's end, unless that is cut off."""
+        self._saved = checks.pack(state, "state", checks.MAX_STATE_BYTES)
+        self.state = state
+
+
+class Turn(TurnData):
+    """One run of an agent. What the agent returns answers the turn's question, if it has one."""
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(self._caller, self._profile, self.number)
+
+    async def reply(self, text: str) -> Replied:
+        """Answer this turn's question now, and go on working."""
+        return await self.session.reply(text)
+
+    async def take_steering(self) -> list[Message]:
+        """The steers that have come since the last call. Returns at once."""
+        request = m.Steering(self._profile.who, self.number)
+        return await self._caller.call(self._caller.bus.router, request) or []

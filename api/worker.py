@@ -1,0 +1,140 @@
+"""Runs one session's turns in this process: an async agent on the loop, a plain one on a thread."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from peerbus.actors.agents import Closed, Ended, Loaded, Report
+from peerbus.actors.base import log
+from peerbus.actors.domain.mail import Claim, Ending, Profile
+from peerbus.blocking import SyncTurn
+from peerbus.caller import Caller
+from peerbus.supervision.tasks import Cancelled, Task
+from peerbus.turn import Turn, TurnData
+
+if TYPE_CHECKING:
+    from peerbus.actors.bus import Bus
+
+TurnFunction = Callable[[Any], Any]
+
+_MAX_REASON = 1000  # characters of an exception that its asker gets; the log has the rest
+
+# A turn's thread may outlive its host. The next host in this process must not run the session beside it.
+_running: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
+_running_guard = threading.Lock()
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    text = "".join(traceback.format_exception_only(error)).strip()[:_MAX_REASON]
+    return text.encode(errors="backslashreplace").decode()
+
+
+class FunctionWorker:
+    """Everything here runs on the host's thread, except `_in_thread`."""
+
+    _turn: TurnData | None = None
+    _task: Task | None = None
+    _closing = False
+    _waiting = True  # for its predecessor to close
+    closed = False
+    when_closed: Callable[[], None] | None = None
+
+    def __init__(self, bus: Bus, profile: Profile, report: Report, function: TurnFunction, is_async: bool) -> None:
+        self.bus = bus
+        self.profile = profile
+        self._report = report
+        self._function = function
+        self._is_async = is_async
+
+    @property
+    def stuck(self) -> bool:
+        """Whether it waits on a thread, which nothing can hurry."""
+        return self._waiting or (self._turn is not None and not self._is_async)
+
+    def begin(self) -> None:
+        self._waiting = False
+        self._wind_down() if self._closing else self._load()
+
+    def _load(self) -> None:
+        self._report(Loaded(self))
+
+    def run(self, claim: Claim) -> None:
+        runtime = self.bus.runtime
+        caller = Caller(self.bus, blocking=not self._is_async)
+        if self._is_async:
+            turn = self._turn = Turn(caller, self.profile, claim)
+            self._task = runtime.spawn_native(lambda: self._function(turn), self._on_end)
+        else:
+            sync_turn = self._turn = SyncTurn(caller, self.profile, claim)
+            self._start_thread(lambda: self._in_thread(sync_turn))
+
+    def _start_thread(self, work: Callable[[], None]) -> None:
+        try:
+            self.bus.runtime.spawn_thread(f"peerbus {self.profile.who.id}", work)
+        except RuntimeError as error:  # the system has no thread to spare
+            self._on_end(None, error)
+
+    def _in_thread(self, turn: SyncTurn) -> None:
+        with _running_guard:
+            alone = _running.setdefault((self.bus.home, self.profile.who.key), threading.Lock())
+        value = error = None
+        with alone:
+            try:
+                value = None if turn._caller.disposed else self._function(turn)
+            except BaseException as raised:
+                error = raised
+        self._on_end(value, error)
+
+    def _on_end(self, value: object, error: BaseException | None) -> None:
+        self.bus.runtime.post(self._ended, value, error)
+
+    def _ended(self, value: object, error: BaseException | None) -> None:
+        turn, self._turn, self._task = self._turn, None, None
+        assert turn is not None
+        ending = None
+        if isinstance(error, KeyboardInterrupt) and self._is_async:
+            self.bus.paused = True
+            self.bus.runtime.interrupt(error)  # Ctrl-C landed in the agent, and was meant for the program
+        elif not turn._caller.disposed and not isinstance(error, Cancelled):
+            ending = self._ending(turn, value, error)
+        self._report(Ended(self, turn.number, ending))
+        if self._closing:
+            self._wind_down()
+
+    def _ending(self, turn: TurnData, value: object, error: BaseException | None) -> Ending:
+        if error is None and (value is None or isinstance(value, str)):
+            return Ending(value, None, turn._saved)
+        if inspect.iscoroutine(value):
+            value.close()
+            error = TypeError("the agent returned a coroutine; make it an `async def`, and await that")
+        if error is None:
+            return Ending(None, None, turn._saved)
+        log.error("turn %d of %s failed", turn.number, self.profile.who.id, exc_info=error)
+        return Ending(None, f"the turn raised {describe(error)}", turn._saved)
+
+    def cancel(self) -> None:
+        if self._turn is not None and not self._turn._caller.disposed:
+            self._turn._caller.dispose()
+            if self._task is not None:
+                self._task.cancel()
+
+    def close(self) -> None:
+        if not self._closing:
+            self._closing = True
+            self.cancel()
+            if self._turn is None and not self._waiting:
+                self._wind_down()
+
+    def _wind_down(self) -> None:
+        """Called once no turn is running any more."""
+        self.closed = True
+        self._report(Closed(self))
+        if self.when_closed is not None:
+            self.when_closed()

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+_KEPT = ("PATH", "LANG", "LC_ALL", "SYSTEMROOT", "TMPDIR", "PYTEST_CURRENT_TEST")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(tmp_path_factory, monkeypatch):
+    """No test, and no process that it starts, sees the real home or the real environment."""
+    for name in set(os.environ) - set(_KEPT):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "bus"
