@@ -131,7 +131,7 @@ class AskCoordinator(BusActor):
                 verify = lookups.existing if waiter.recorded else lookups.active
                 mailbox = verify(sessions.by_key(db, key), waiter.who).agent is None
             number = waits.find(db, key, wanted, mailbox)
-            taken = None if number is None else waits.take(db, key, number, wanted.turn)
+            taken = None if number is None else waits.take(db, key, number, wanted.turn, mailbox)
             if taken is not None:
                 waits.end(db, key, waiter.id)
             elif not waiter.recorded:

@@ -20,9 +20,12 @@ from peerbus.actors.ask_coordinator import AskCoordinator
 from peerbus.actors.base import log
 from peerbus.actors.domain import ids, settings
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import Peer
 from peerbus.actors.rate_limiter import RateLimiter
+from peerbus.actors.restart_coordinator import RestartCoordinator
+from peerbus.actors.restarts import Restarts
 from peerbus.actors.router import Router, uncertain
-from peerbus.actors.store import database, inbox, ownership
+from peerbus.actors.store import database, inbox, ownership, sessions
 from peerbus.actors.store.database import Answered, Database, Look, Notice
 from peerbus.actors.write_queue import PATIENCE, WriteQueue, store_busy
 from peerbus.supervision import ActorRef, Child, Reply, Supervisor, SupervisorRef, locks
@@ -62,6 +65,8 @@ class Bus:
         self.paused = False  # no turn starts and no session loads; mail is still accepted
         self.closing = False
         self.redirect = functools.partial(lifecycle.redirect, self)
+        self.watchers: dict[int, list[Reply[None]]] = {}
+        self.restarts = Restarts(self)
         self._cleanup = contextlib.ExitStack()
         self._clients = itertools.count(1)
 
@@ -76,6 +81,7 @@ class Bus:
         self._plant(listener)
         self.db.on_notice = self.notify
         self.runtime.post(self.root.start)
+        await self.restarts.begin()
 
     async def _join(self) -> Listener | None:
         home.prepare(self.home)
@@ -123,6 +129,7 @@ class Bus:
                 Child("sessions", own_children),
                 Child("peers", Supervisor(listening, isolate=True, dynamic=True)),
                 Child("workers", Supervisor(isolate=True)),
+                Child("restart-coordinator", RestartCoordinator, args=(self,)),
             ],
             max_backoff=0.1,  # every message waits for these
         )
@@ -131,6 +138,7 @@ class Bus:
         self.rate_limiter = root.actor("rate-limiter")
         self.ask_coordinator = root.actor("ask-coordinator")
         self.router = root.actor("router")
+        self.restart_coordinator = root.actor("restart-coordinator")
         self.router.dead_letters = _last_word
         self.sessions = cast("SupervisorRef", root.find("sessions"))
         self.peers = cast("SupervisorRef", root.find("peers"))
@@ -156,13 +164,21 @@ class Bus:
                             with contextlib.suppress(Exception):  # it crashed, which also ends its turn
                                 await reply.wait()
 
+    def resume(self) -> None:
+        """Undo a `drain` after which the host stays."""
+        self.paused = self.closing
+        waiting = [id for agent in self.agents.names for id in sessions.due(self.db, self.app or "", agent, self.name)]
+        for id in {*self.sessions.children, *waiting}:
+            self.router.tell(Look(id, self.name))
+
     async def close(self) -> None:
         """Also after a `start` that failed."""
         self.closing = True
         with self._cleanup:
             if not hasattr(self, "root"):
                 return
-            await self.drain(self.settings.close_timeout)
+            await self.drain(0 if self.restarts.left else self.settings.close_timeout)
+            await self.restarts.end()
             with trio.move_on_after(_LAST_WRITES):
                 while self.writes:
                     await trio.sleep(_BUSY_PAUSE)
@@ -184,6 +200,19 @@ class Bus:
 
     def can_run(self, app: str | None, agent: str | None) -> bool:
         return app == self.app and agent in self.agents.names and not self.paused
+
+    def can_load(self, peer: Peer) -> bool:
+        """A session that is restarting its host waits for the new host, which has the new code."""
+        return self.can_run(peer.app, peer.agent) and (not peer.held or self.restarts.is_heir(peer.id))
+
+    def answer_to(self) -> str | None:
+        """This host's name, if a commit may count on handing an answer straight to the ask that waits here."""
+        return self.name if self.ask_coordinator.state == "running" else None
+
+    def changed(self, key: int) -> None:
+        """Wake whoever watches an external session."""
+        for watcher in self.watchers.pop(key, ()):
+            watcher.set()
 
     def proxy(self, id: str) -> ActorRef | None:
         child = self.sessions.children.get(id)

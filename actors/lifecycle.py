@@ -82,7 +82,7 @@ def open_session(router: Router, message: m.Open) -> Profile:
         if known is not None and (lookups.ours(bus, known).app is not None or details.agent is None):
             app = known.app
         peer = sessions.save(db, id, app, details)
-        runnable = bus.can_run(app, peer.agent) or (peer.agent is None and app is not None and app == bus.app)
+        runnable = bus.can_load(peer) or (peer.agent is None and app is not None and app == bus.app)
         owned = runnable and not peer.archived and sessions.own(db, peer.key, bus.name, pinned=True)
         if not owned and known is not None and known.version != peer.version and (peer.owner or details.agent):
             sessions.call_on(db, peer)
@@ -115,12 +115,12 @@ def look(router: Router, message: Look) -> None:
         bus.notify(Look(id, host.name))
     elif peer.archived or bus.runtime.now() < router.failed_loads.get(id, float("-inf")):
         return
-    elif bus.can_run(peer.app, peer.agent):
+    elif bus.can_load(peer):
         with bus.db as db:
             owned = sessions.is_due(db, id) and sessions.own(db, peer.key, bus.name, pinned=False)
         if owned:
             start(router, peer)
-    elif message.owner is None and (host := Census(bus).runner(peer.app, peer.agent)):
+    elif message.owner is None and not peer.held and (host := Census(bus).runner(peer.app, peer.agent)):
         bus.notify(Look(id, host.name))
 
 

@@ -208,6 +208,21 @@ class Poll(NamedTuple):
     """Another process has written, and may not have been able to tell us."""
 
 
+# To the restart coordinator.
+
+
+class RequestRestart(NamedTuple):
+    """`who` is None for the operator, who gets no continuation."""
+
+    who: Who | None
+    continues: bool = False
+    continuation: str | None = None
+
+
+class Review(NamedTuple):
+    """Do what the journal's unsettled restarts need."""
+
+
 # To a peer link.
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from typing import Any, ClassVar, NamedTuple
 
-from peerbus.actors import lifecycle, lookups, upkeep
+from peerbus.actors import external, lifecycle, lookups, upkeep
 from peerbus.actors import messages as m
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.census import Census
@@ -83,10 +83,10 @@ class Router(BusActor):
             census.reap(target.owner)
             raise Stale
         owner = census.hosts[target.owner] if target.owner and target.owner != bus.name else None
-        ours = owner is None and bus.can_run(target.app, target.agent)
+        ours = owner is None and bus.can_load(target)
         if post.deadline and not ours:
             raise BusError("moved", "this host does not run that session")
-        host = owner or (None if ours or post.lane == NOTE else census.runner(target.app, target.agent))
+        host = owner or (None if ours or target.held or post.lane == NOTE else census.runner(target.app, target.agent))
         refusal = elsewhere = None
         if host is None:
             if not ours:
@@ -197,6 +197,8 @@ class Router(BusActor):
         m.Status: _status,
         m.Steering: _steering,
         m.Open: lifecycle.open_session,
+        external.Step: external.step,
+        external.Catalogue: external.catalogue,
         m.Attach: lifecycle.attach,
         m.Release: lifecycle.release,
         m.Unloaded: lifecycle.unloaded,
@@ -216,6 +218,8 @@ def uncertain(post: Post) -> Committed:
 
 
 def _nothing_runs(target: Peer) -> str:
+    if target.held:
+        return f"{target.id} is restarting its host; the message is stored, and runs after that."
     if target.agent is None:
         return f"No host has {target.id} open; the message is stored until it is read."
     return f"Nothing is running {target.id}; the message is stored, and runs when a host with its agent starts."

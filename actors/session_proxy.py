@@ -8,10 +8,9 @@ from peerbus.actors import messages as m
 from peerbus.actors.agents import Closed, Ended, Loaded, Worker
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Claim, Committed, Ending, Profile, Stale, Who
+from peerbus.actors.domain.mail import STEER, Claim, Committed, Ending, Profile, Stale, Who
 from peerbus.actors.domain.records import Message, TargetState
-from peerbus.actors.store import inbox, sessions, turns, waits
-from peerbus.actors.store.answers import Verdict
+from peerbus.actors.store import answers, inbox, sessions, turns, waits
 from peerbus.actors.store.database import Look
 from peerbus.actors.store.inbox import Cleared
 from peerbus.actors.store.schema import COMPLETED, FAILED
@@ -137,7 +136,8 @@ class SessionProxy(BusActor):
         if cleared.target.key != key:  # this session was deleted, and its id given to another
             self._leave()
             raise Stale
-        may_start = self._may_start(cleared.target.agent)
+        target = cleared.target
+        may_start = self._may_start(target.agent) and not (target.held or target.external)
         with self.db as db:
             facts = inbox.check(db, cleared)
             committed, claim = inbox.admit(
@@ -150,6 +150,8 @@ class SessionProxy(BusActor):
                     claim = turns.claim(db, key, self.bus.settings.max_attempts)
         self._confirm(committed)
         self._start(claim)
+        if target.external:
+            self.bus.changed(key)
 
     def _confirm(self, committed: Committed) -> None:
         """At once after the commit: whatever fails from here on, the sender must not hear of an error."""
@@ -174,6 +176,8 @@ class SessionProxy(BusActor):
             self._worker.profile = sessions.profile(db, self.who)
             if self._turn is not None and waits.running_turn(db, key) != self._turn:
                 self._worker.cancel()
+        if seat.external:
+            self._follow(seat)
         if seat.agent != self._agent and self._turn is None and not self._releases:
             self._change_agent(seat.agent)
         elif seat.has_work or sessions.is_due(db, self.who.id):
@@ -184,8 +188,16 @@ class SessionProxy(BusActor):
             if waits.has_unchecked(db, key):
                 self.bus.allowlist.tell(m.Recheck(self.who))
 
+    def _follow(self, seat: turns.Seat) -> None:
+        """An external session's client runs its turns, and the store says how far it is."""
+        running, self._turn = self._turn, waits.running_turn(self.db, self.who.key)
+        self._active_at = self.bus.runtime.now()
+        self.bus.changed(self.who.key)
+        if running is not None and self._turn is None:
+            self._rest(seat)
+
     def _next(self, seat: turns.Seat | None) -> Claim | None:
-        if seat is None or not seat.has_work or seat.archived or not self._may_start(seat.agent):
+        if seat is None or not seat.has_work or seat.blocked or not self._may_start(seat.agent):
             return None
         return turns.claim(self.db, self.who.key, self.bus.settings.max_attempts)
 
@@ -219,9 +231,9 @@ class SessionProxy(BusActor):
             self._rest(seat)
 
     def _commit(self, turn: int, ending: Ending) -> None:
-        verdict = _verdict(ending, self.bus.settings.max_answer_bytes)
+        verdict = answers.verdict(ending, self.bus.settings.max_answer_bytes)
         outcome = COMPLETED if ending.failure is None else FAILED
-        waiter = self.bus.name if self.bus.ask_coordinator.state == "running" else None
+        waiter = self.bus.answer_to()
         if turns.finish(self.db, self.who.key, turn, outcome, verdict, waiter) and ending.state is not None:
             sessions.put(self.db, self.who.key, "state", ending.state)
 
@@ -236,7 +248,7 @@ class SessionProxy(BusActor):
             self.ref.tell(Look(self.who.id, self.bus.name))
 
     def _steering(self, message: m.Steering) -> list[Message]:
-        if not turns.has_steering(self.db, self.who.key):
+        if not turns.in_lane(self.db, self.who.key, STEER):
             return []
         with self.db as db:
             return turns.steer(db, self.who.key, message.turn)
@@ -303,19 +315,3 @@ class SessionProxy(BusActor):
         _Evict: _evict,
         _Stuck: _stuck,
     }
-
-
-def _verdict(ending: Ending, max_bytes: int) -> Verdict:
-    """What the asker, if there is one, gets from a turn that did not reply."""
-    text = ending.text
-    if ending.failure is not None:
-        return Verdict("failed", reason=ending.failure)
-    if not text or text.isspace():
-        return Verdict("failed", reason="the turn ended without giving any text")
-    try:
-        size = len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        return Verdict("failed", reason="the answer is not valid Unicode")
-    if size > max_bytes:
-        return Verdict("failed", reason=f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
-    return Verdict("answered", text)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from peerbus.actors import messages as m
 from peerbus.actors.census import Census
-from peerbus.actors.store import receipts, sessions, waits
+from peerbus.actors.store import holds, receipts, sessions, waits
 from peerbus.actors.store.database import Look
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ def sweep(router: Router, message: Sweep) -> None:
     for name in list(census.hosts):
         if bus.open_link(name) is None and not census.is_alive(name):
             census.reap(name)
+            bus.restart_coordinator.tell(m.Review())
+    if holds.of_app(db, bus.app):
+        bus.restart_coordinator.tell(m.Review())
     if overdue := waits.overdue(db):
         with db:
             for session, wait in overdue:

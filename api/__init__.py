@@ -1,6 +1,7 @@
 """A durable message bus for AI agent sessions, on a supervised actor runtime."""
 
 from peerbus.supervision import lazy
+from peerbus.supervision.restart import startup as _startup  # noqa: F401  (notes the cwd before a program moves)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
         Message,
         Receipt,
         Replied,
+        Restart,
         Revoked,
         RosterRow,
         Sent,
@@ -23,12 +25,13 @@ if TYPE_CHECKING:
     from peerbus.session import Session
     from peerbus.tools import ToolResult
     from peerbus.turn import Turn
+    from peerbus.worker import CutOff
 else:
     __getattr__ = lazy.exports(
         __name__,
         {
             "actors.domain.errors": "BusError",
-            "actors.domain.records": "Answer Grant Message Receipt Replied Revoked RosterRow Sent",
+            "actors.domain.records": "Answer Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
             "blocking": "SyncSession SyncTurn",
             "blocking_host": "SyncHost open_host_sync",
@@ -37,6 +40,7 @@ else:
             "session": "Session",
             "tools": "ToolResult",
             "turn": "Turn",
+            "worker": "CutOff",
         },
     )
 
@@ -44,11 +48,13 @@ __all__ = [
     "Allow",
     "Answer",
     "BusError",
+    "CutOff",
     "Grant",
     "Host",
     "Message",
     "Receipt",
     "Replied",
+    "Restart",
     "Revoked",
     "RosterRow",
     "SameWorkspace",

@@ -51,6 +51,7 @@ class SyncSession(Details):
     wait = blocking(Session.wait)
     status = blocking(Session.status)
     roster = blocking(Session.roster)
+    restart_host = blocking(Session.restart_host)
     tools = blocking(Session.tools)
     call_tool = blocking(Session.call_tool)
 

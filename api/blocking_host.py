@@ -7,8 +7,10 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import trio
@@ -21,6 +23,7 @@ from peerbus.host import Host, Path, open_host
 from peerbus.local_agents import Agent
 from peerbus.per_session_agent import PerSession
 from peerbus.supervision import ChildInfo, Reply
+from peerbus.supervision.supervisor import is_async
 
 Loop = Literal["asyncio", "trio"]
 
@@ -87,12 +90,48 @@ def run_on(loop: Loop, main: Callable[[], Any]) -> Any:
     return asyncio.run(main())
 
 
+def _in_thread(function: Callable[[], object]) -> Awaitable[object] | object:
+    """Off the host's thread, where the application's blocking code and handles work."""
+    if is_async(function):
+        return function()
+    return (
+        trio.to_thread.run_sync(function)
+        if trio.lowlevel.in_trio_task()
+        else sys.modules["asyncio"].to_thread(function)
+    )
+
+
+class _ExitSignal:
+    """Raises `SystemExit` in a blocked main thread. Only a signal can; SIGURG is one that nobody else wants."""
+
+    _armed = False
+
+    @contextlib.contextmanager
+    def armed(self, wanted: bool) -> Iterator[None]:
+        if sys.platform == "win32" or not wanted or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before = signal.signal(signal.SIGURG, lambda *_: sys.exit() if self._armed and self._sent else None)
+        self._armed, self._sent = True, False
+        try:
+            yield
+        finally:
+            self._armed = False
+            signal.signal(signal.SIGURG, before)
+
+    def send(self) -> None:
+        if sys.platform != "win32" and self._armed:
+            self._sent = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+
+
 @contextlib.contextmanager
 def open_host_sync(
     home: Path | None = None,
     *,
     app: str | None = None,
     agents: Mapping[str, Agent] | None = None,
+    on_restart: Callable[[], object] | None = None,
     loop: Loop | None = None,
     **settings: Any,
 ) -> Iterator[SyncHost]:
@@ -102,7 +141,9 @@ def open_host_sync(
     """
     if loop not in (None, "asyncio", "trio"):
         raise checks.invalid(f"loop must be 'asyncio' or 'trio', not {shown(loop)}")
-    opening = open_host(home, app=app, agents=agents, **settings)
+    hook = (lambda: _in_thread(on_restart)) if callable(on_restart) else on_restart
+    opening = open_host(home, app=app, agents=agents, on_restart=hook, **settings)
+    exit_signal = _ExitSignal()
     opened: concurrent.futures.Future[Host] = concurrent.futures.Future()
     ended: concurrent.futures.Future[None] = concurrent.futures.Future()
     leave: Reply[None] = Reply()
@@ -117,6 +158,8 @@ def open_host_sync(
             run_on(loop or loop_for(agents if isinstance(agents, Mapping) else {}), main)
         except BaseException as error:
             (ended if opened.done() else opened).set_exception(error)
+            if isinstance(error, SystemExit):
+                exit_signal.send()
         if not ended.done():
             ended.set_result(None)
 
@@ -127,8 +170,16 @@ def open_host_sync(
     thread = threading.Thread(target=contextvars.copy_context().run, args=[run], name="peerbus", daemon=True)
     thread.start()
     try:
-        yield SyncHost(Host(Caller(opened.result()._bus, blocking=True)))
+        bus = opened.result()._bus
+        with exit_signal.armed(bus.settings.allow_restart):
+            yield SyncHost(Host(Caller(bus, blocking=True)))
+    except KeyboardInterrupt:
+        if opened.done() and opened.exception() is None:
+            opened.result()._bus.restarts.call_off("the host was stopped")
+        raise
     finally:
         opened.add_done_callback(stop)  # also if Ctrl-C came while it was opening
         thread.join()
+        if opened.exception() is None:
+            opened.result()._bus.restarts.shield()
         ended.result()

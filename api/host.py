@@ -19,6 +19,7 @@ from peerbus.actors.domain.homes import default_home
 from peerbus.actors.domain.mail import USER, Filter
 from peerbus.actors.domain.records import Answer, Grant, Message, Mode, Receipt, Revoked, Sent
 from peerbus.actors.domain.settings import Settings
+from peerbus.actors.restarts import ForeignHost
 from peerbus.actors.store.sessions import Details
 from peerbus.caller import Caller
 from peerbus.local_agents import Agent, LocalAgents
@@ -182,34 +183,51 @@ def open_host(
     *,
     app: str | None = None,
     agents: Mapping[str, Agent] | None = None,
+    on_restart: Callable[[], object] | None = None,
     **settings: Any,
 ) -> contextlib.AbstractAsyncContextManager[Host]:
     """Run a host for the length of an `async with` block, under trio or asyncio.
 
     Without a `home` it joins the user's own, and must name its `app`. Any setting of the config file
     is a keyword here and overrides it; `allow` adds to the file's rules.
+
+    When a restart is due, `on_restart` (plain or async) must begin the application's shutdown. Without
+    one, the block raises `SystemExit`.
     """
     if app is None and home is None:
         raise checks.invalid("to join the user's own home, name your application with app=; or give a home")
     name = DEFAULT_APP if app is None else checks.label(app, "app")
-    return hosting(home, name, {} if agents is None else agents, settings)
+    return hosting(home, name, {} if agents is None else agents, settings, on_restart)
 
 
 @contextlib.asynccontextmanager
 async def hosting(
-    home: Path | None, app: str | None, agents: Mapping[str, Agent], settings: Mapping[str, Any]
+    home: Path | None,
+    app: str | None,
+    agents: Mapping[str, Agent],
+    settings: Mapping[str, Any],
+    on_restart: Callable[[], object] | None = None,
+    foreign: ForeignHost | None = None,
 ) -> AsyncIterator[Host]:
     """With no `app`, this is the operator: a host that owns nothing and may manage every session."""
     setting_rules.check(settings)
+    if on_restart is not None and not callable(on_restart):
+        raise checks.invalid(f"on_restart must be a function, not {shown(on_restart)}")
     keywords = {**settings, "allow": homes.with_real_folders(settings.get("allow", ()))}
     folder = homes.folder(default_home() if home is None else home, "home")
     local = LocalAgents(agents)
     async with open_runtime() as runtime:
         bus = local.bus = Bus(runtime, folder, app, local, keywords)
         bus.service = functools.partial(service.handle, bus)
+        bus.restarts.on_restart, bus.restarts.foreign = on_restart, foreign
         try:
             await runtime.complete(bus.start)
             with runtime.interruptible():
                 yield Host(Caller(bus))
+        except BaseException as error:
+            if not isinstance(error, Exception | SystemExit):  # Ctrl-C, or a cancellation: the user wants it gone
+                bus.restarts.call_off("the host was stopped")
+            raise
         finally:
             await runtime.complete(bus.close)
+            bus.restarts.shield()

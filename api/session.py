@@ -9,7 +9,7 @@ from peerbus import tool_schemas
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.mail import Filter, Profile
-from peerbus.actors.domain.records import Answer, Message, Mode, Receipt, Replied, RosterRow, Sent
+from peerbus.actors.domain.records import Answer, Message, Mode, Receipt, Replied, Restart, RosterRow, Sent
 from peerbus.caller import Caller
 from peerbus.tools import ToolResult, run_tool
 
@@ -115,9 +115,22 @@ class Session(Details):
         rows: list[RosterRow] = await self._caller.call(self._caller.bus.allowlist, m.NeedsRules(request))
         return rows
 
+    async def restart_host(self, *, continue_after_restart: bool = True, continuation: str | None = None) -> Restart:
+        """Restart this session's host once the running turns have ended. Needs `allow_restart`.
+
+        The new host gives this session one more turn, which is told `continuation`.
+        """
+        request = m.RequestRestart(
+            self._profile.who,
+            checks.flag(continue_after_restart, "continue_after_restart"),
+            None if continuation is None else checks.text(continuation, "continuation")[0],
+        )
+        restart: Restart = await self._caller.call(self._caller.bus.restart_coordinator, request)
+        return restart
+
     async def tools(self) -> list[dict[str, Any]]:
         """The bus tools for a model: `name`, `description`, and `parameters` as a JSON schema."""
-        return tool_schemas.schemas()
+        return tool_schemas.schemas(restart=self._caller.bus.settings.allow_restart and not self.subagent)
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> ToolResult:
         """Run a model's tool call as this session. A refusal is returned for the model to read, not raised."""

@@ -88,6 +88,18 @@ TOOLS = [
 ]
 
 
-def schemas() -> list[dict[str, Any]]:
+RESTART = _tool(
+    "restart_host",
+    "Restart the program that hosts you, after you changed its code or config. End your turn right after this "
+    "call: the restart waits for that. You then get one new turn, which says how it went.",
+    [],
+    {
+        "continue_after_restart": {"type": "boolean", "description": "False if you need no turn afterwards."},
+        "continuation": _string("What to tell yourself afterwards: what to check, and what to do next."),
+    },
+)
+
+
+def schemas(*, restart: bool = False) -> list[dict[str, Any]]:
     """A copy that the caller may change."""
-    return copy.deepcopy(TOOLS)
+    return copy.deepcopy([*TOOLS, RESTART] if restart else TOOLS)

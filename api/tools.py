@@ -11,7 +11,7 @@ from peerbus.actors.domain import checks, framing
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.records import Answer, RosterRow
 from peerbus.actors.domain.terminal import one_line
-from peerbus.tool_schemas import TOOLS
+from peerbus.tool_schemas import RESTART, TOOLS
 
 if TYPE_CHECKING:
     from peerbus.session import Session
@@ -204,6 +204,12 @@ async def _wait(session: Session, arguments: Arguments) -> ToolResult:
     return ToolResult(framing.frame(message) + how, data)
 
 
+async def _restart(session: Session, arguments: Arguments) -> ToolResult:
+    restart = await session.restart_host(**arguments)
+    summary = f"Restart {restart.restart_id} is scheduled, and begins when your turn ends. End it now."
+    return ToolResult(summary, {"restartId": restart.restart_id, "phase": restart.phase})
+
+
 _RUNNERS: dict[str, Callable[[Session, Arguments], Awaitable[ToolResult]]] = {
     "bus_roster": _roster,
     "bus_send": _send,
@@ -211,5 +217,6 @@ _RUNNERS: dict[str, Callable[[Session, Arguments], Awaitable[ToolResult]]] = {
     "bus_reply": _reply,
     "bus_status": _status,
     "bus_wait": _wait,
+    "restart_host": _restart,
 }
-_SCHEMAS = {tool["name"]: tool["parameters"] for tool in TOOLS}
+_SCHEMAS = {tool["name"]: tool["parameters"] for tool in (*TOOLS, RESTART)}

@@ -29,6 +29,10 @@ _running: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueD
 _running_guard = threading.Lock()
 
 
+class CutOff(Exception):
+    """Raise this from an agent whose backend died under it: the turn runs again, up to `max_attempts` times."""
+
+
 def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
@@ -102,7 +106,7 @@ class FunctionWorker:
         if isinstance(error, KeyboardInterrupt) and self._is_async:
             self.bus.paused = True
             self.bus.runtime.interrupt(error)  # Ctrl-C landed in the agent, and was meant for the program
-        elif not turn._caller.disposed and not isinstance(error, Cancelled):
+        elif not turn._caller.disposed and not isinstance(error, Cancelled | CutOff):
             ending = self._ending(turn, value, error)
         self._report(Ended(self, turn.number, ending))
         if self._closing:

@@ -31,6 +31,7 @@ class Profile(NamedTuple):
     cwd: str | None
     subagent: bool
     settings: bytes | None
+    binding: bytes | None = None  # packed too: what an adapter needs to find the session's other half
 
 
 class Peer(NamedTuple):
@@ -45,6 +46,8 @@ class Peer(NamedTuple):
     archived: bool
     version: int
     owner: str | None
+    held: bool = False  # for a restart that it asked for
+    external: bool = False  # its turns run in a client
 
 
 class Post(NamedTuple):
@@ -115,6 +118,19 @@ class Taken(NamedTuple):
     number: int
     answered_in: int | None
     fresh: bool  # False for an outcome that is only read again
+
+
+class Inbox(NamedTuple):
+    """An external session's state, without any text."""
+
+    turn: int | None  # the one that is running
+    waking: int  # queued messages that would start a turn, counted up to 100,
+    steers: int  # and the steers among them
+    notes: int
+    newest: int  # rises with every arrival
+    owed: tuple[str, ...]  # ask ids of the questions that the running turn took with a wait and has not answered
+    handed: tuple[str, ...]  # ids of the messages that the client has been given and has not confirmed
+    owner: str | None
 
 
 class Stale(Exception):

@@ -75,6 +75,12 @@ class Replied:
 
 
 @dataclass(frozen=True, slots=True)
+class Restart:
+    restart_id: str
+    phase: str
+
+
+@dataclass(frozen=True, slots=True)
 class RosterRow:
     id: str
     title: str | None

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import FOLLOWUP, Taken
+from peerbus.actors.domain.mail import FOLLOWUP, Ending, Taken
 from peerbus.actors.domain.records import AskStatus, Message, Replied
 from peerbus.actors.store import rows, sessions, waits
 from peerbus.actors.store.database import Answered, Database, Row
-from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, OWED, QUEUED, RECEIVED, RUNNING
+from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, OWED, PASSED, QUEUED, RECEIVED, RUNNING
 
 QUESTION = "m.id, m.sender, m.sender_id, m.target, m.target_id, m.turn, m.chain"
 
@@ -18,6 +18,22 @@ class Verdict(NamedTuple):
     status: AskStatus
     text: str = ""
     reason: str | None = None
+
+
+def verdict(ending: Ending, max_bytes: int) -> Verdict:
+    """What the asker, if there is one, gets from a turn that did not reply."""
+    text = ending.text
+    if ending.failure is not None:
+        return Verdict("failed", reason=ending.failure)
+    if not text or text.isspace():
+        return Verdict("failed", reason="the turn ended without giving any text")
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        return Verdict("failed", reason="the answer is not valid Unicode")
+    if size > max_bytes:
+        return Verdict("failed", reason=f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
+    return Verdict("answered", text)
 
 
 def settle(db: Database, question: Row, verdict: Verdict, host: str | None = None) -> None:
@@ -82,7 +98,7 @@ def reply(db: Database, session: int, ask: int | None, turn: int | None, text: s
     """Answer a question that the session holds: the one named, or else its only one."""
     held = db.all(
         f"""SELECT {QUESTION} FROM {INBOX if ask is None else "messages m"}
-        WHERE m.target = ?1 AND m.{OPEN} AND m.state IN ({RUNNING}, {OWED}) AND m.kind = 'question'
+        WHERE m.target = ?1 AND m.{OPEN} AND m.state IN ({RUNNING}, {PASSED}, {OWED}) AND m.kind = 'question'
         AND {"?2 IS NULL" if ask is None else "m.id = ?2"} AND (?3 IS NULL OR m.turn = ?3)
         AND NOT EXISTS (SELECT 1 FROM messages WHERE id = m.id + 1) LIMIT 10""",
         (session, ask, turn or None),

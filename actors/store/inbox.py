@@ -115,7 +115,7 @@ def _newest_plain(db: Database, sender: Peer, target: int) -> Row | None:
 
 def _chain(db: Database, sender: int, limit: int) -> int:
     sql = f"SELECT max(chain) FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} AND lane < {NOTE}"
-    chain = (db.value(sql, (sender,)) or 0) + 1
+    chain: int = 1 + max(db.value(sql, (sender,)) or 0, db.value("SELECT chain FROM sessions WHERE key = ?", (sender,)))
     if chain > limit:
         raise BusError(
             "chain-limit",
@@ -168,7 +168,7 @@ def admit(
     rows.count(db, post.id, 1)
     if replaced is not None:
         answers.discard(db, [replaced], f"superseded by {ids.show(post.id)}")
-    busy = facts.first_state is not None and waits.running_turn(db, target.key) is not None
+    busy = post.waiter is not None and waits.running_turn(db, target.key) is not None
     return Committed(post.id, target.id, via, pending, replaced, note, busy), None
 
 

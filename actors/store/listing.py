@@ -10,7 +10,7 @@ from peerbus.actors.store.schema import INBOX, OPEN, RUNNING
 
 END = "~"  # sorts after every character of an id
 
-_COLUMNS = f"""id, title, cwd, subagent, app, agent, owner, CASE WHEN owner NOT NULL THEN
+_COLUMNS = f"""id, title, cwd, subagent, app, agent, owner, CASE WHEN owner NOT NULL THEN busy OR
     EXISTS (SELECT 1 FROM {INBOX} WHERE target = s.key AND {OPEN} AND state = {RUNNING}) END"""
 _FIRST_READ = 128  # rows: a tool's page and a little more
 _LARGEST_READ = 8192

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from peerbus.actors.store import sessions, turns, waits
+from peerbus.actors.store import external, sessions, turns, waits
 from peerbus.actors.store.database import Database, Offer
 
 
@@ -69,9 +69,11 @@ def disown(db: Database, key: int, host: str, *, clean: bool, notify: bool = Tru
         "UPDATE sessions SET owner = NULL, pinned = 0, spared = min(spared + ?, attempt) WHERE key = ? AND owner = ?",
         (clean, key, host),
     )
-    seat = turns.seat(db, key) if db.changes() else None
-    peer = sessions.by_key(db, key) if seat and seat.has_work else None
-    if peer is not None:
+    peer = sessions.by_key(db, key) if db.changes() else None
+    if peer is not None and peer.external:
+        external.cut_off(db, peer)
+    seat = peer and turns.seat(db, key)
+    if peer and seat and seat.has_work:
         waits.offer(db, key)
         if peer.agent and (waits.next_for_turn(db, key) or waits.running_turn(db, key)):
             sessions.call_on(db, peer, notify=notify)
@@ -86,6 +88,7 @@ def delete(db: Database, key: int) -> None:
         UPDATE messages SET body = '' WHERE target = ?1; DELETE FROM backlog WHERE target = ?1;
         DELETE FROM grants WHERE target = ?1 OR sender = ?1; DELETE FROM waits WHERE session = ?1;
         DELETE FROM due WHERE id = (SELECT id FROM sessions WHERE key = ?1);
-        DELETE FROM session_data WHERE key = ?1; DELETE FROM sessions WHERE key = ?1""",
-        (key,) * 8,
+        DELETE FROM holds WHERE session = ?1; DELETE FROM session_data WHERE key = ?1;
+        DELETE FROM sessions WHERE key = ?1""",
+        (key,) * 9,
     )

@@ -10,6 +10,8 @@ STATUS: dict[int, tuple[ReceiptStatus, Outcome | None]] = {
     schema.RUNNING: ("claimed", "running"),
     schema.STEERED: ("claimed", "running"),
     schema.BORROWED: ("received", None),
+    schema.PASSED: ("claimed", "running"),
+    schema.HANDED: ("queued", None),
     schema.OWED: ("received", None),
     schema.COMPLETED: ("claimed", "completed"),
     schema.FAILED: ("claimed", "failed"),
@@ -34,6 +36,8 @@ def receipt(db: Database, session: int, number: int) -> Receipt:
     status, outcome = STATUS[state]
     if not own and status != "received":
         return Receipt("unknown")
+    if status == "queued":
+        settled_at = None
     latency = None if settled_at is None else max(0.0, settled_at - sent_at)
     return Receipt(status, target, turn if outcome else None, outcome, reason, sent_at, settled_at, latency, text)
 

@@ -4,18 +4,20 @@ from typing import Final
 
 VERSION: Final = 1
 
-# Open states. The first four belong to a session's inbox and its running turn.
+# Open states. Queries rely on their order.
 QUEUED: Final = 0
 RUNNING: Final = 1  # claimed when the turn began
 STEERED: Final = 2  # handed to the running turn; put back if that is cut off
 BORROWED: Final = 3  # taken by the running turn's wait; put back likewise
-OWED: Final = 4  # a question that a mailbox took and has not answered
+PASSED: Final = 4  # a question that a restarting turn left to its continuation
+OWED: Final = 5  # a question that a mailbox took and has not answered
+HANDED: Final = 6  # given to an external session's client, which has yet to say that a turn took it
 # Settled states.
-COMPLETED: Final = 5
-FAILED: Final = 6
-CANCELLED: Final = 7
-RECEIVED: Final = 8
-DISCARDED: Final = 9
+COMPLETED: Final = 7
+FAILED: Final = 8
+CANCELLED: Final = 9
+RECEIVED: Final = 10
+DISCARDED: Final = 11
 
 # SQLite uses a partial index only for a query that repeats its condition.
 OPEN: Final = f"state < {COMPLETED}"
@@ -35,12 +37,21 @@ CREATE TABLE sessions (
     version INTEGER NOT NULL DEFAULT 0, owner TEXT, pinned INTEGER NOT NULL DEFAULT 0,
     turn INTEGER NOT NULL DEFAULT 0, attempt INTEGER NOT NULL DEFAULT 0,
     spared INTEGER NOT NULL DEFAULT 0, -- attempts that a clean close cut off: they are not crashes
-    arrivals INTEGER NOT NULL DEFAULT 0
+    arrivals INTEGER NOT NULL DEFAULT 0,
+    held INTEGER NOT NULL DEFAULT 0, -- it has a row in holds
+    external INTEGER NOT NULL DEFAULT 0, -- its turns run in a client, which reports them:
+    busy INTEGER NOT NULL DEFAULT 0, -- whether one is running,
+    chain INTEGER NOT NULL DEFAULT 0 -- and the longest chain among what that turn's waits took
 );
 CREATE INDEX owned ON sessions (id, owner) WHERE owner IS NOT NULL;
 CREATE INDEX by_title ON sessions (folded_title, id) WHERE folded_title IS NOT NULL;
 CREATE INDEX by_cwd ON sessions (cwd, id) WHERE cwd IS NOT NULL;
-CREATE TABLE session_data (key INTEGER PRIMARY KEY, settings BLOB, state BLOB);
+CREATE TABLE session_data (key INTEGER PRIMARY KEY, settings BLOB, state BLOB, binding BLOB);
+
+-- Sessions that asked their host to restart. They start no turn until they are told how that went.
+CREATE TABLE holds (
+    session INTEGER PRIMARY KEY, host TEXT NOT NULL, turn INTEGER, continues INTEGER NOT NULL, restart TEXT
+);
 
 -- Sessions whose host, or next host, has something to look at.
 CREATE TABLE due (id TEXT PRIMARY KEY, app TEXT, agent TEXT NOT NULL) WITHOUT ROWID;

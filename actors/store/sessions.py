@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from peerbus.actors.domain.mail import Peer, Profile, Who
 from peerbus.actors.store.database import Database, Look
 
-PEER = "key, id, app, agent, cwd, subagent, archived, version, owner"
+PEER = "key, id, app, agent, cwd, subagent, archived, version, owner, held, external"
 
 
 class Details(NamedTuple):
@@ -16,6 +16,7 @@ class Details(NamedTuple):
     cwd: str | None = None
     subagent: bool | None = None
     settings: bytes | None = None
+    external: bool | None = None
 
 
 def fold(title: str) -> str:
@@ -34,11 +35,12 @@ def by_key(db: Database, key: int) -> Peer | None:
 
 def profile(db: Database, who: Who) -> Profile:
     row = db.one(
-        "SELECT agent, title, cwd, subagent, settings FROM sessions LEFT JOIN session_data USING (key) WHERE key = ?",
+        """SELECT agent, title, cwd, subagent, settings, binding FROM sessions LEFT JOIN session_data USING (key)
+        WHERE key = ?""",
         (who.key,),
     )
-    agent, title, cwd, subagent, settings = row or (None,) * 5
-    return Profile(who, agent, title, cwd, bool(subagent), settings)
+    agent, title, cwd, subagent, settings, binding = row or (None,) * 6
+    return Profile(who, agent, title, cwd, bool(subagent), settings, binding)
 
 
 def starting_with(db: Database, prefix: str, limit: int) -> list[Peer]:
@@ -48,15 +50,16 @@ def starting_with(db: Database, prefix: str, limit: int) -> list[Peer]:
 
 def save(db: Database, id: str, app: str | None, details: Details) -> Peer:
     """Create a session, or change what `details` gives of it."""
-    agent, title, cwd, subagent, settings = details
+    agent, title, cwd, subagent, settings, external = details
     if by_id(db, id) is None:  # an ignored insert would still use up a key
         db.run("INSERT INTO sessions (id, app) VALUES (?, ?)", (id, app))
     if any(value is not None for value in details):
         db.run(
             """UPDATE sessions SET app = ?, agent = coalesce(?, agent), title = coalesce(?, title),
                 folded_title = coalesce(?, folded_title), cwd = coalesce(?, cwd),
-                subagent = coalesce(?, subagent), version = version + 1 WHERE id = ?""",
-            (app, agent, title, title and fold(title), cwd, subagent, id),
+                subagent = coalesce(?, subagent), external = coalesce(?, external), version = version + 1
+            WHERE id = ?""",
+            (app, agent, title, title and fold(title), cwd, subagent, external, id),
         )
     peer = by_id(db, id)
     assert peer is not None
@@ -113,7 +116,8 @@ def due(db: Database, app: str, agent: str, host: str) -> list[str]:
     """The sessions of one agent ("" for mailboxes) that `host` should look at, or load."""
     rows = db.all(
         """SELECT due.id FROM due INDEXED BY due_by_agent LEFT JOIN sessions s USING (id)
-        WHERE due.app = ?1 AND due.agent = ?2 AND (s.owner = ?3 OR (s.owner IS NULL AND s.archived IS NOT 1))""",
+        WHERE due.app = ?1 AND due.agent = ?2
+        AND (s.owner = ?3 OR (s.owner IS NULL AND s.archived IS NOT 1 AND s.held IS NOT 1))""",
         (app, agent, host),
     )
     return [id for (id,) in rows]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from peerbus.actors.domain.mail import NOTE, STEER, Claim
+from peerbus.actors.domain.mail import FIRST, NOTE, STEER, Claim, Peer
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store import answers, rows, sessions, waits
 from peerbus.actors.store.answers import QUESTION, Verdict
@@ -12,28 +12,37 @@ from peerbus.actors.store.schema import (
     BORROWED,
     CANCELLED,
     FAILED,
+    HANDED,
     INBOX,
     OPEN,
     OWED,
+    PASSED,
     QUEUED,
     RECEIVED,
     RUNNING,
     STEERED,
 )
 
+CUT_OFF = "the turn was cut off, and is not run again"
+
+
+def ended_by(peer: Peer) -> str:
+    """Why a turn that was cut off is not run again."""
+    return "the turn was cut off by the restart that it asked for" if peer.held else CUT_OFF
+
 
 class Seat(NamedTuple):
     """What a session's proxy needs to know before it starts a turn."""
 
-    owner: str | None
     agent: str | None
-    archived: bool
+    blocked: bool  # archived, held for a restart, or external
+    external: bool
     has_work: bool
 
 
 def seat(db: Database, key: int) -> Seat | None:
     row = db.one(
-        f"""SELECT owner, agent, archived,
+        f"""SELECT agent, archived OR held OR external, external,
             EXISTS (SELECT 1 FROM {INBOX} WHERE target = ?1 AND {OPEN} AND state <= {RUNNING})
         FROM sessions WHERE key = ?1""",
         (key,),
@@ -42,10 +51,7 @@ def seat(db: Database, key: int) -> Seat | None:
 
 
 def begin(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> Claim:
-    db.run(
-        "UPDATE sessions SET turn = ?, attempt = 1, spared = 0, arrivals = arrivals + 1 WHERE key = ?",
-        (turn, key),
-    )
+    db.run("UPDATE sessions SET turn = ?, attempt = 1, spared = 0, arrivals = arrivals + 1 WHERE key = ?", (turn, key))
     return Claim(turn, 1, messages, *sessions.data(db, key))
 
 
@@ -54,62 +60,89 @@ def claim(db: Database, key: int, max_attempts: int) -> Claim | None:
     cut_off = waits.running_turn(db, key)
     if cut_off is not None and (again := _run_again(db, key, cut_off, max_attempts)):
         return again
-    first = waits.next_for_turn(db, key)
-    if first is None or waits.has_unchecked(db, key):
+    numbers = next_batch(db, key)
+    if not numbers:
         return None
-    lane, number = first
-    numbers = [*(_lane(db, key, STEER) if lane == STEER else [number]), *_lane(db, key, NOTE)]
     turn = db.value("SELECT turn + 1 FROM sessions WHERE key = ?", (key,))
     rows.dequeue(db, numbers, RUNNING, turn=turn)
-    return begin(db, key, turn, _claimed(db, key))
+    messages = read(db, numbers)
+    inherit(db, key, turn, messages)
+    return begin(db, key, turn, messages)
 
 
-def _lane(db: Database, key: int, lane: int) -> list[int]:
+def next_batch(db: Database, key: int) -> list[int]:
+    """The messages of the next turn: one, or all steers, with all notes."""
+    first = waits.next_for_turn(db, key)
+    if first is None or waits.has_unchecked(db, key):
+        return []
+    lane, number = first
+    return [*(in_lane(db, key, STEER) if lane == STEER else [number]), *in_lane(db, key, NOTE)]
+
+
+def in_lane(db: Database, key: int, lane: int) -> list[int]:
     sql = f"""SELECT m.id FROM {INBOX} WHERE m.target = ? AND {waits.UNCLAIMED} AND m.lane = ?
         AND m.unchecked IS NOT 1 ORDER BY m.seq"""
     return [number for (number,) in db.all(sql, (key, lane))]
 
 
-def _claimed(db: Database, key: int) -> tuple[Message, ...]:
-    found = db.all(f"SELECT {MESSAGE}, m.seq FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING}", (key,))
-    return tuple(map(rows.message, sorted(found, key=lambda row: row[-1])))
+def read(db: Database, numbers: list[int]) -> tuple[Message, ...]:
+    """In order of arrival, except that a continuation comes first."""
+    sql = f"SELECT {MESSAGE}, iif(m.lane = {FIRST}, 0, m.seq) FROM messages m WHERE id = ?"
+    return tuple(map(rows.message, sorted((db.all(sql, (number,))[0] for number in numbers), key=lambda row: row[-1])))
 
 
-def _held(db: Database, key: int, last_state: int = BORROWED) -> list[Row]:
-    """The `QUESTION` columns, kind and state of what the session's turn holds."""
+def inherit(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> None:
+    """A continuation takes over the question that the restarting turn left open."""
+    if any(message.kind == "notice" for message in messages):
+        db.run(
+            f"UPDATE messages INDEXED BY open_mail SET turn = ? WHERE target = ? AND {OPEN} AND state = {PASSED}",
+            (turn, key),
+        )
+
+
+def held(db: Database, key: int, first: int = RUNNING, last: int = PASSED) -> list[Row]:
+    """The `QUESTION` columns, lane, kind and state of a session's mail in a range of open states."""
     return db.all(
-        f"""SELECT {QUESTION}, m.kind, m.state FROM {INBOX}
-        WHERE target = ? AND {OPEN} AND state BETWEEN {RUNNING} AND ?""",
-        (key, last_state),
+        f"""SELECT {QUESTION}, m.lane, m.kind, m.state FROM {INBOX}
+        WHERE target = ? AND {OPEN} AND state BETWEEN ? AND ?""",
+        (key, first, last),
     )
 
 
 def _run_again(db: Database, key: int, turn: int, max_attempts: int) -> Claim | None:
-    for row in _held(db, key):
-        if row[-1] != RUNNING:
-            rows.requeue(db, key, row[0])
+    for row in held(db, key, STEERED, BORROWED):
+        rows.requeue(db, key, row[0])
     waits.offer(db, key)
+    claimed = held(db, key, RUNNING, RUNNING)
     ((attempt, spared),) = db.all("SELECT attempt, spared FROM sessions WHERE key = ?", (key,))
-    if attempt - spared >= max_attempts:
+    if any(row[-3] == FIRST for row in claimed):  # a continuation runs at most once, or restarts could loop
+        reason = CUT_OFF
+    elif attempt - spared >= max_attempts:
         reason = f"the turn was cut off by {attempt - spared} crashes (max_attempts)"
-        finish(db, key, turn, FAILED, Verdict("failed", reason=reason))
-        return None
-    db.run("UPDATE sessions SET attempt = attempt + 1 WHERE key = ?", (key,))
-    return Claim(turn, attempt + 1, _claimed(db, key), *sessions.data(db, key))
+    else:
+        db.run("UPDATE sessions SET attempt = attempt + 1 WHERE key = ?", (key,))
+        return Claim(turn, attempt + 1, read(db, [row[0] for row in claimed]), *sessions.data(db, key))
+    finish(db, key, turn, FAILED, Verdict("failed", reason=reason))
+    return None
 
 
 def finish(db: Database, key: int, turn: int, outcome: int, verdict: Verdict, host: str | None = None) -> bool:
     """End a turn and answer its question. False if it had ended already, by a cancel for instance."""
-    held = _held(db, key)
-    if not held or held[0][5] != turn:
-        return False
-    _close(db, held, outcome, verdict, host)
-    return True
+    mail = [row for row in held(db, key) if row[5] == turn]
+    found = bool(mail)
+    if db.one("SELECT 1 FROM holds WHERE session = ? AND turn = ? AND continues", (key, turn)):
+        passed = [row for row in mail if row[-2] == "question" and not answers.is_settled(db, row[0])]
+        for row in passed:
+            db.run(f"UPDATE messages SET state = {PASSED} WHERE id = ?", (row[0],))
+            mail.remove(row)
+    close(db, mail, outcome, verdict, host)
+    return found
 
 
-def _close(db: Database, held: list[Row], outcome: int, verdict: Verdict, host: str | None) -> None:
+def close(db: Database, mail: list[Row], outcome: int, verdict: Verdict, host: str | None = None) -> None:
+    """Settle rows from `held`."""
     reason = verdict.reason if outcome in (FAILED, CANCELLED) else None
-    for row in held:
+    for row in mail:
         number, kind, state = row[0], row[-2], row[-1]
         if state in (BORROWED, OWED) or kind == "answer" or reason is None:
             ending = RECEIVED if state in (BORROWED, OWED) else outcome
@@ -122,18 +155,15 @@ def _close(db: Database, held: list[Row], outcome: int, verdict: Verdict, host: 
 
 def steer(db: Database, key: int, turn: int) -> list[Message]:
     """Hand the queued steers to a turn, if it still runs."""
-    numbers = _lane(db, key, STEER) if waits.running_turn(db, key) == turn else []
+    numbers = in_lane(db, key, STEER) if waits.running_turn(db, key) == turn else []
     rows.dequeue(db, numbers, STEERED, turn=turn)
-    sql = f"SELECT {MESSAGE} FROM messages m WHERE id = ?"
-    return [rows.message(db.all(sql, (number,))[0]) for number in numbers]
-
-
-def has_steering(db: Database, key: int) -> bool:
-    return bool(_lane(db, key, STEER))
+    return list(read(db, numbers))
 
 
 def cancel(db: Database, key: int, why: str) -> None:
     """End the running turn, and drop everything that is queued."""
-    _close(db, _held(db, key, OWED), CANCELLED, Verdict("failed", reason=why), None)
-    queued = db.all(f"SELECT id FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {QUEUED}", (key,))
-    answers.discard(db, [number for (number,) in queued], why)
+    close(db, held(db, key, RUNNING, OWED), CANCELLED, Verdict("failed", reason=why))
+    db.run("UPDATE sessions SET busy = 0, chain = 0 WHERE key = ?", (key,))
+    for row in held(db, key, HANDED, HANDED):
+        rows.requeue(db, key, row[0])
+    answers.discard(db, [row[0] for row in held(db, key, QUEUED, QUEUED)], why)

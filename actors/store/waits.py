@@ -81,10 +81,7 @@ def refuse_cycle(db: Database, asker: int, target: int) -> None:
 
 
 def _oldest(db: Database, session: int, mailbox: bool, sender: str | None) -> int | None:
-    if sender is None:
-        found = db.all(_OLDEST, (session, mailbox))
-    else:
-        found = db.all(_OLDEST_FROM, (session, mailbox, sender))
+    found = db.all(_OLDEST_FROM, (session, mailbox, sender)) if sender else db.all(_OLDEST, (session, mailbox))
     return min(found)[1] if found else None
 
 
@@ -99,15 +96,18 @@ def find(db: Database, session: int, wanted: Filter, mailbox: bool) -> int | Non
     return found
 
 
-def take(db: Database, session: int, number: int, turn: int | None) -> Taken:
+def take(db: Database, session: int, number: int, turn: int | None, mailbox: bool) -> Taken:
     (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state FROM messages m WHERE id = ?", (number,))
     taken = Taken(rows.message(row), number, row[8], fresh=row[9] == QUEUED)
     if taken.fresh:
         running = None if turn is None else running_turn(db, session)
-        if running is not None and turn in (0, running):
-            rows.dequeue(db, [number], BORROWED, turn=running)
-        else:
-            rows.dequeue(db, [number], OWED if taken.message.kind == "question" else RECEIVED)
+        if turn not in (0, running):
+            running = None
+        kept = OWED if taken.message.kind == "question" else RECEIVED
+        rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
+        if mailbox and running is not None:  # an external session, which gets all of its mail this way
+            sql = "UPDATE sessions SET chain = max(chain, (SELECT chain FROM messages WHERE id = ?)) WHERE key = ?"
+            db.run(sql, (number, session))
     return taken
 
 
@@ -121,7 +121,8 @@ def put_back(db: Database, session: int, number: int) -> None:
 
 
 def running_turn(db: Database, session: int) -> int | None:
-    sql = f"SELECT turn FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} LIMIT 1"
+    sql = f"""SELECT turn FROM sessions WHERE key = ?1
+        AND (busy OR EXISTS (SELECT 1 FROM {INBOX} WHERE target = ?1 AND {OPEN} AND state = {RUNNING}))"""
     turn: int | None = db.value(sql, (session,))
     return turn
 
@@ -165,5 +166,7 @@ def rouse(db: Database, session: int) -> None:
         return
     offer(db, session)
     peer = sessions.by_key(db, session)
-    if peer and ((peer.agent and next_for_turn(db, session)) or (peer.owner and has_unchecked(db, session))):
+    if peer is None:
+        return
+    if (peer.agent and next_for_turn(db, session)) or (peer.owner and (peer.external or has_unchecked(db, session))):
         sessions.call_on(db, peer)

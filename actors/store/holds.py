@@ -1,0 +1,92 @@
+"""The store's side of a restart: the hold on the session that asked, and the notice that ends it."""
+
+from typing import NamedTuple
+
+from peerbus.actors.domain import ids
+from peerbus.actors.domain.mail import FIRST, NOTE, USER, Peer, Post
+from peerbus.actors.domain.settings import Settings
+from peerbus.actors.store import inbox, sessions, turns, waits
+from peerbus.actors.store.answers import Verdict
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.schema import COMPLETED, FAILED, INBOX, OPEN, OWED, PASSED, RUNNING
+
+_KEY = "restart:"
+
+
+class Hold(NamedTuple):
+    session: int
+    host: str
+    turn: int | None
+    continues: bool
+    restart: str | None  # None until the journal has accepted the request
+
+
+class Delivery(NamedTuple):
+    """What became of a restart's notice."""
+
+    open: bool
+    cut_off: bool
+
+
+def of_app(db: Database, app: str | None) -> list[Hold]:
+    sql = "SELECT holds.* FROM holds CROSS JOIN sessions ON key = session WHERE app IS ?"
+    return [Hold(*row) for row in db.all(sql, (app,))]
+
+
+def of(db: Database, session: int) -> Hold | None:
+    row = db.one("SELECT * FROM holds WHERE session = ?", (session,))
+    return None if row is None else Hold(*row)
+
+
+def place(db: Database, session: int, host: str, continues: bool) -> str | None:
+    """Hold a session. Returns the id of the restart whose notice its running turn was given, if any."""
+    db.run("INSERT INTO holds VALUES (?, ?, ?, ?, NULL)", (session, host, waits.running_turn(db, session), continues))
+    _mark(db, session, held=True)
+    sql = f"SELECT key FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} AND kind = 'notice'"
+    key: str | None = db.value(sql, (session,))
+    return key and key.removeprefix(_KEY)
+
+
+def confirm(db: Database, session: int, restart: str) -> None:
+    db.run("UPDATE holds SET restart = ? WHERE session = ?", (restart, session))
+
+
+def _mark(db: Database, session: int, *, held: bool) -> None:
+    db.run("UPDATE sessions SET held = ?, version = version + 1 WHERE key = ?", (held, session))
+
+
+def end_asking_turn(db: Database, peer: Peer, hold: Hold) -> None:
+    """It is never run again. While the host that asked is alive, the turn may still end by itself."""
+    if hold.turn is not None and peer.owner != hold.host:
+        turns.finish(db, peer.key, hold.turn, FAILED, Verdict("failed", reason=turns.ended_by(peer)))
+
+
+def open_questions(db: Database, session: int) -> list[tuple[str, str | None]]:
+    """Ask id and asker of what the continuation will inherit."""
+    return [(ids.show(row[0]), row[2]) for row in turns.held(db, session, PASSED, PASSED)]
+
+
+def lift(db: Database, peer: Peer, *, continued: bool) -> None:
+    db.run("DELETE FROM holds WHERE session = ?", (peer.key,))
+    _mark(db, peer.key, held=False)
+    if not continued:
+        passed = [row for row in turns.held(db, peer.key, PASSED, PASSED) if row[5] != waits.running_turn(db, peer.key)]
+        turns.close(db, passed, COMPLETED, Verdict("failed", reason="the restart that was to answer it did not happen"))
+    if peer.agent is not None:
+        sessions.call_on(db, peer)
+
+
+def notify(db: Database, peer: Peer, number: int, restart: str, text: str, *, wake: bool) -> None:
+    post = Post(number, USER, peer.id, text, 0, "notice", FIRST if wake else NOTE, _KEY + restart)
+    cleared = inbox.Cleared(post, None, peer, Settings(), None)
+    inbox.admit(db, cleared, inbox.check(db, cleared), "stored")
+    waits.rouse(db, peer.key)
+
+
+def delivery(db: Database, session: int, restart: str) -> Delivery | None:
+    row = db.one(
+        f"""SELECT {OPEN} AND state != {OWED}, reason IS ? FROM messages
+        WHERE target = ? AND sender = 0 AND key = ? AND kind = 'notice'""",
+        (turns.CUT_OFF, session, _KEY + restart),
+    )
+    return None if row is None else Delivery(*row)

@@ -1,0 +1,82 @@
+"""Runs peerbus from a checkout, in a virtual environment that it makes in .venv. Needs only Python 3.11+.
+
+python3 dev.py demo            show the product
+python3 dev.py test [ARGS]     run the tests; ARGS go to pytest
+python3 dev.py check           ruff, mypy and import-linter
+python3 dev.py bench [ARGS]    run the benchmark
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(BIN / "python")
+SOURCE = ("api", "actors", "supervision", "transport")
+
+# Each task: the extras that it needs, and its commands. The last command gets the arguments.
+TASKS = {
+    "demo": ("", [[PYTHON, "-m", "peerbus", "demo"]]),
+    "test": ("test", [[PYTHON, "-m", "pytest"]]),
+    "check": (
+        "test,lint",
+        [
+            [PYTHON, "-m", "ruff", "check", "."],
+            [PYTHON, "-m", "ruff", "format", "--check", "."],
+            *([PYTHON, "-m", "mypy", "--platform", name, "-p", "peerbus"] for name in ("linux", "darwin", "win32")),
+            [str(BIN / "lint-imports")],
+        ],
+    ),
+    "bench": ("bench", [[PYTHON, "-m", "bench"]]),
+}
+
+
+def install(extras: str) -> None:
+    """The strict editable install, which type checkers can read, links file by file: a new file needs it again."""
+    files = sorted(
+        f"{path}:{path.stat().st_ino if os.name == 'nt' else ''}"
+        for folder in SOURCE
+        for path in (ROOT / folder).rglob("*")
+        if "__pycache__" not in path.parts
+    )
+    digest = hashlib.sha256("\n".join([(ROOT / "pyproject.toml").read_text("utf-8"), *files]).encode()).hexdigest()
+    stamp = VENV / f"installed-{extras}"
+    if stamp.exists() and stamp.read_text() == digest and (ROOT / "build").exists():
+        return
+    print(f"Installing peerbus into {VENV} ...", file=sys.stderr, flush=True)
+    if not (VENV / "pyvenv.cfg").exists():
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    for old in VENV.glob("installed-*"):
+        if old.read_text() != digest:
+            old.unlink()
+    target = f".[{extras}]" if extras else "."
+    options = ["--quiet", "--disable-pip-version-check", "--config-settings", "editable_mode=strict"]
+    subprocess.run([PYTHON, "-m", "pip", "install", *options, "-e", target], cwd=ROOT, check=True)
+    stamp.write_text(digest)
+
+
+def main() -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"peerbus needs Python 3.11 or later, and this is {sys.version.split()[0]}")
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        print(__doc__, file=sys.stderr)
+        return 2
+    extras, (*first, last) = TASKS[sys.argv[1]]
+    try:
+        install(extras)
+        for command in (*first, [*last, *sys.argv[2:]]):
+            subprocess.run(command, cwd=ROOT, check=True)
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
