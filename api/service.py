@@ -1,14 +1,31 @@
-"""What a host does for a client that is not a host itself, such as the command line."""
+"""What a host does for a client that is not a host itself, such as the command line.
+
+A request is a map with an `op`. A refusal is raised; `moved` means that nothing was done, and that
+another host may do it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from peerbus.actors import messages as m
 from peerbus.actors.bus import Bus
-from peerbus.actors.domain import checks
+from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.caller import Caller
 from peerbus.session import Session
+from peerbus.tools import ToolResult, answer_result
+
+Request = Mapping[str, Any]
+
+_NONE = type(None)
+# Who acts (see `identify`), and the time on the monotonic clock after which the client may have given up.
+_ACTING = {"as": (str, _NONE), "shell": (list, _NONE), "deadline": (float, _NONE)}
+# An application's own choice of these is not meant for a client that happens to find its host.
+_WAIT_SETTINGS = {"wait_timeout", "ask_busy_timeout", "max_wait"}
 
 
 async def attach(caller: Caller, id: str, *, create: bool) -> Session:
@@ -16,7 +33,82 @@ async def attach(caller: Caller, id: str, *, create: bool) -> Session:
     return Session(caller, await caller.call(caller.bus.router, m.Attach(checks.session_id(id), create)))
 
 
+async def identify(caller: Caller, name: str | None, shell: Sequence[object]) -> Session:
+    """The first session that the client's `shell` names; else `name`, which is created if need be; else `cli`."""
+    for id in filter(ids.is_session_id, shell):
+        try:
+            session = await attach(caller, str(id), create=False)
+        except BusError as error:
+            if error.code != "unknown-target":
+                raise
+        else:
+            if name is not None:
+                raise BusError("unauthorized", f"this is the shell of session {id}, and acts as it; leave out --as")
+            return session
+    return await attach(caller, ids.CLI if name is None else name, create=True)
+
+
 async def handle(bus: Bus, request: Any) -> Any:
-    session = await attach(Caller(bus), request["as"], create=True)
-    result = await session.call_tool(request["tool"], request["arguments"])
-    return {"text": result.text, "data": result.data, "error": result.error}
+    if not isinstance(request, dict):
+        raise checks.invalid(f"a request is a map, not {shown(request)}")
+    op = request.get("op")
+    if not isinstance(op, str) or op not in _OPS:
+        raise checks.invalid(f"there is no op {shown(op)}; {suggestion(op, _OPS)}")
+    run, shape = _OPS[op]
+    for key in request.keys() - shape.keys() - {"op"}:
+        raise checks.invalid(f"a request for {op} has no field {shown(key)}")
+    for key, types in shape.items():
+        if not isinstance(request.get(key), types):
+            raise checks.invalid(f"in a request for {op}, {key} cannot be {shown(request.get(key))}")
+    return await run(bus, request)
+
+
+async def _acting(bus: Bus, request: Request) -> Session:
+    session = await identify(Caller(bus), request.get("as"), request.get("shell") or ())
+    # A host that wakes from a suspension must not act on what its client has settled elsewhere since.
+    if request.get("deadline") is not None and time.monotonic() >= request["deadline"]:
+        raise BusError("moved", "its client has stopped waiting")
+    return session
+
+
+def _reported(result: ToolResult) -> dict[str, Any]:
+    if result.error is not None:
+        pause = result.data["retryAfterMs"]
+        raise BusError(result.error, result.data["message"], None if pause is None else pause / 1000)
+    return {"text": result.text, "data": result.data}
+
+
+async def _ping(bus: Bus, request: Request) -> None:
+    pass
+
+
+async def _tree(bus: Bus, request: Request) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(child) for child in bus.root.tree()]
+
+
+async def _id(bus: Bus, request: Request) -> dict[str, Any]:
+    session = await _acting(bus, request)
+    return _reported(ToolResult(session.id, {"id": session.id}))
+
+
+async def _tool(bus: Bus, request: Request) -> dict[str, Any]:
+    session = await _acting(bus, request)
+    return _reported(await session.call_tool(request["tool"], request.get("arguments")))
+
+
+async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
+    """`bus_ask` with a key, so that it can be repeated."""
+    if bus.keywords.keys() & _WAIT_SETTINGS:
+        raise BusError("moved", "this host does not wait as long as the config file says")
+    session = await _acting(bus, request)
+    answer = await session.ask(request["target"], request["text"], timeout=request.get("timeout"), key=request["key"])
+    return _reported(answer_result(answer))
+
+
+_OPS: dict[str, tuple[Callable[[Bus, Request], Awaitable[Any]], Mapping[str, Any]]] = {
+    "ping": (_ping, {}),
+    "tree": (_tree, {}),
+    "id": (_id, _ACTING),
+    "tool": (_tool, {**_ACTING, "tool": str, "arguments": (dict, _NONE)}),
+    "ask": (_ask, {**_ACTING, "target": str, "text": str, "key": str, "timeout": (int, float, _NONE)}),
+}

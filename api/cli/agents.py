@@ -1,0 +1,50 @@
+"""From the config's `[agents.NAME]` tables to the agents that `peerbus serve` runs."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from peerbus.actors.domain import checks, config
+from peerbus.actors.domain.errors import shown
+from peerbus.actors.home import ConfigFile
+from peerbus.cli import output
+from peerbus.local_agents import Agent
+from peerbus.per_session_agent import PerSession
+from peerbus.worker import describe
+
+
+def folders(home: str) -> list[str]:
+    """Where agents' modules are looked for, ahead of the installed ones."""
+    return [os.getcwd(), home]
+
+
+def load(home: str, file: ConfigFile) -> dict[str, Agent]:
+    sys.path[:0] = folders(home)
+    agents = {}
+    for name, table in file.config.agents.items():
+        with config.located(f"{file.path}: [agents.{name}]"):
+            agents[name] = _agent(home, table)
+    return agents
+
+
+def _agent(home: str, table: Mapping[str, Any]) -> Agent:
+    target = table["python"]
+    try:
+        agent: Agent = pkgutil.resolve_name(target)
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        # From the first module body on, the frames are the user's own code.
+        first = next((at for at, frame in enumerate(frames) if frame.name == "<module>"), None)
+        if first is not None:
+            output.note("".join(traceback.format_list(frames[first:])).rstrip())
+        missing = first is None and isinstance(error, ModuleNotFoundError)
+        where = f"; looked in {', '.join(folders(home))} and the installed packages" if missing else ""
+        raise checks.invalid(f"{shown(target)} could not be imported: {describe(error)}{where}") from None
+    if not (isinstance(agent, PerSession) or callable(agent)):
+        raise checks.invalid(f"{shown(target)} is {shown(agent)}, not a function or a per_session agent")
+    return agent

@@ -1,0 +1,90 @@
+"""`peerbus serve --detach`, and its log file.
+
+The background process is a plain `peerbus serve`. It inherits nothing but its output, so its own command
+line can start it again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from argparse import Namespace
+
+from peerbus.cli import output, serving
+from peerbus.transport.paths import private_dir, private_file, write_private
+
+MAX_LOG = 4 << 20  # bytes in the log and in its one predecessor: some thousands of tracebacks each
+
+_TRIM_PAUSE = 1.0  # seconds between looks at the log's size
+_START_PATIENCE = 120.0  # seconds; an agent's module may load a model
+_LAST_WORDS = 16 << 10  # bytes shown of a failed start: room for a long traceback
+
+
+def start(args: Namespace) -> int:
+    path = serving.log_path(args.home)
+    private_dir(os.path.dirname(path))
+    private_file(path)
+    with open(path, "ab") as log:
+        offset = log.tell()
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "peerbus", "serve", "--home", args.home],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        failure = _await_ready(args.home, child)
+    except BaseException:
+        child.terminate()
+        raise
+    if failure is None:
+        text = f"Serving {args.home} as pid {child.pid}; the log is {path}."
+        return output.report(args, {"pid": child.pid, "home": args.home, "log": path}, text)
+    said = _tail(path, _LAST_WORDS, offset).decode(errors="replace").strip()
+    output.note(f"{said}\n`peerbus serve` did not start: {failure}.".lstrip())
+    if args.json:
+        output.data({"pid": None, "home": args.home, "log": path, "reason": failure, "output": said})
+    return output.REFUSED
+
+
+def _await_ready(home: str, child: subprocess.Popen[bytes]) -> str | None:
+    """None once it is ready, or else why it never will be."""
+    deadline = time.monotonic() + _START_PATIENCE
+    while (code := child.poll()) is None:
+        if serving.call(home, "serving") == {"pid": child.pid, "ready": True}:
+            return None
+        if time.monotonic() >= deadline:
+            child.kill()
+            child.wait()
+            return f"it was not ready after {_START_PATIENCE:g} s, and was ended"
+        time.sleep(serving.POLL)
+    return f"it exited with code {code}" if code >= 0 else f"it died of signal {-code}"
+
+
+def _tail(path: str, most: int, offset: int = 0) -> bytes:
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - most, offset if offset <= size else 0))  # it may have been trimmed since
+        return file.read(most)
+
+
+def keep_log_bounded(home: str) -> None:
+    """Copy and truncate, since agents' prints and subprocesses hold the file open, and would follow a rename."""
+    path = serving.log_path(home)
+
+    def trim() -> None:
+        while True:
+            with contextlib.suppress(OSError):  # there is no log, as in the foreground
+                if os.path.getsize(path) > MAX_LOG:
+                    try:
+                        write_private(f"{path}.1", _tail(path, MAX_LOG))
+                    finally:
+                        os.truncate(path, 0)
+            time.sleep(_TRIM_PAUSE)
+
+    threading.Thread(target=trim, name="peerbus log", daemon=True).start()

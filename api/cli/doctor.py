@@ -1,0 +1,62 @@
+"""`peerbus doctor`: runs the checks, and prints what they find."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+
+from rich.table import Table
+from rich.text import Text
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.cli import doctor_files, doctor_mail, doctor_store, output, tables
+from peerbus.cli.finding import Finding
+
+# Each takes the home. One that cannot be carried out raises `BusError` or `OSError`.
+CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
+    ("config", doctor_files.config),
+    ("modes", doctor_files.modes),
+    ("store", doctor_store.store),
+    ("hosts", doctor_mail.hosts),
+    ("mail", doctor_mail.mail),
+]
+
+
+def run_doctor(args: Namespace) -> int:
+    """Checks the config, file modes, the store's rows, the hosts, and mail that is not moving. It changes
+    nothing. Exits with 1 if there is a problem; warnings alone exit with 0.
+    """
+    results = {name: _findings(check, args.home) for name, check in CHECKS}
+    sound = all(finding.severity != "problem" for findings in results.values() for finding in findings)
+    if args.json:
+        found = [{"check": name, **finding._asdict()} for name, findings in results.items() for finding in findings]
+        output.data({"home": args.home, "ok": sound, "checks": list(results), "findings": found})
+    elif not os.path.exists(args.home):
+        output.say(f"There is no bus in {args.home} yet; `peerbus init` starts one.")
+    else:
+        tables.show(_report(results))
+    return output.DONE if sound else output.REFUSED
+
+
+def _findings(check: Callable[[str], Iterable[Finding]], home: str) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        findings.extend(check(home))
+    except (BusError, OSError) as error:
+        cause = error.message.partition(";")[0] if isinstance(error, BusError) else error
+        findings.append(Finding("problem", f"This could not be checked: {cause}.", "Fix the problems above first."))
+    return findings
+
+
+def _report(results: dict[str, list[Finding]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for overflow in (False, False, True):
+        grid.add_column(no_wrap=not overflow, overflow="fold")
+    for name, findings in results.items():
+        if not findings:
+            grid.add_row(Text(name, "bold"), Text("ok", "green"))
+        for finding in findings:
+            grid.add_row(Text(name, "bold"), tables.state(finding.severity), tables.cell(finding.cause))
+            grid.add_row("", Text("fix", "dim"), tables.cell(finding.fix))
+    return grid

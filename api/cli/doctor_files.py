@@ -1,0 +1,86 @@
+"""The doctor's checks of the config and of file modes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.home import CONFIG, ConfigFile
+from peerbus.actors.store import database
+from peerbus.cli import agents
+from peerbus.cli.finding import Finding
+from peerbus.transport import paths
+from peerbus.transport.errors import UnsafePath
+
+# What the bus keeps in a home. Anything else there is the user's.
+_FOLDERS = ("hosts", "locks", "logs", "restarts")
+_FILES = (database.FILE, f"{database.FILE}-wal", f"{database.FILE}-shm")
+
+
+def config(home: str) -> Iterator[Finding]:
+    try:
+        tables = ConfigFile(home).config.agents
+    except BusError as error:
+        yield Finding(
+            "problem", error.message, "Edit the file. Until then no host starts; running ones keep their rules."
+        )
+        return
+    for name, table in tables.items():
+        # Found, not imported: the doctor runs nobody's code.
+        module = table.get("python", "").partition(":")[0].partition(".")[0]
+        if module and not (
+            module in sys.modules or PathFinder.find_spec(module, agents.folders(home)) or find_spec(module)
+        ):
+            yield Finding(
+                "warning",
+                f"The module {module} of [agents.{name}] is not in this folder or the home, and is not installed.",
+                "Start `peerbus serve` in its folder, or correct the name.",
+            )
+
+
+def modes(home: str) -> Iterator[Finding]:
+    """By `stat` alone: opening the store or a lock file would drop this process's locks on it."""
+    if os.path.exists(home) and not os.path.isdir(home):
+        yield Finding("problem", f"{home} is not a folder.", "Move it away, or choose another home.")
+        return
+    yield from _mode(home, secret=False)
+    yield from _mode(os.path.join(home, CONFIG), secret=False)
+    for name in (*_FILES, *_FOLDERS):
+        path = os.path.join(home, name)
+        yield from _mode(path)
+        if name in _FOLDERS and os.access(path, os.R_OK | os.X_OK):
+            for entry in sorted(os.listdir(path)):
+                yield from _mode(os.path.join(path, entry))
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            paths.verify_address(paths.socket_address(home, 0))
+    except UnsafePath as error:
+        cause, _, fix = str(error).rpartition("; ")
+        yield Finding("problem", f"The sockets' folder {cause}.", f"{fix.capitalize()}.")
+
+
+def _mode(path: str, *, secret: bool = True) -> Iterator[Finding]:
+    """What is not `secret` may be readable: a person made it, and it holds no mail and no token."""
+    try:
+        found = os.stat(path)
+    except FileNotFoundError:
+        return
+    mode, folder = stat.S_IMODE(found.st_mode), stat.S_ISDIR(found.st_mode)
+    right = 0o700 if folder else 0o600
+    needed = right if secret or folder else 0o400
+    has, fix = f"{path} has mode {mode:04o}", f"chmod {right:o} {shlex.quote(path)}"
+    if found.st_uid != os.geteuid() and (secret or folder):
+        yield Finding("problem", f"{path} belongs to another user.", f"sudo chown {os.geteuid()} {shlex.quote(path)}")
+    elif mode & needed != needed:
+        yield Finding("problem", f"{has}, so you cannot use it.", fix)
+    elif mode & 0o022:
+        yield Finding("problem", f"{has}, so others can change it.", fix)
+    elif mode & 0o077 and (secret or folder):
+        yield Finding("problem" if secret else "warning", f"{has}, so others can look into it.", fix)

@@ -1,0 +1,96 @@
+"""The doctor's checks of the hosts, and of mail that is not moving."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+from peerbus.actors.domain import ids
+from peerbus.actors.store import inspection
+from peerbus.actors.store.inspection import SessionRow
+from peerbus.actors.store.ownership import HostRow
+from peerbus.cli import output, serving, survey
+from peerbus.cli.finding import Finding
+from peerbus.cli.survey import Seen, Survey
+
+_SILENT = 2.0  # seconds without a greeting: as long as a sender waits by default
+_OVERDUE = 3.0  # seconds; a host that could run the mail has looked for it three times by then
+_LONG_TURN = 60.0  # seconds; an ask would have gone pending by default
+
+
+def hosts(home: str) -> Iterator[Finding]:
+    with inspection.reading(home) as db:
+        running = survey.live_hosts(home, db)
+    for host in running.values():
+        state, tree = survey.probe(home, host, _SILENT)
+        name = f"The host {survey.host_name(host)}"
+        if state == "suspended":
+            fix = f"`kill -CONT {host.pid}`, or `fg` in its terminal."
+            yield Finding("problem", f"{name} is suspended. It keeps its sessions, and their mail waits.", fix)
+        elif state == "silent" and host.app is not None:  # a command's own host may simply have ended
+            fix = "Look for an async agent that blocks instead of awaiting; or else restart the host."
+            yield Finding("problem", f"{name} does not answer: its event loop is blocked, or its socket is gone.", fix)
+        for child in tree or ():
+            if child["state"] == "failed":
+                cause = f"{name} gave up on {child['path']} after {output.counted(child['restarts'], 'restart')}."
+                yield Finding("problem", cause, f"{_see_log(home, host)}, fix the cause, and restart the host.")
+
+
+def mail(home: str) -> Iterator[Finding]:
+    with inspection.reading(home) as db:
+        found = survey.take(home, db, busy_only=True)
+    for seen in found.sessions:
+        if (seen.row.waking or seen.row.turn_began) and (finding := _stuck(home, found, seen)):
+            yield finding
+
+
+def _see_log(home: str, host: HostRow) -> str:
+    detached = f" ({serving.log_path(home)}, if detached)" if host.app == serving.APP else ""
+    return f"Read the host's log{detached}"
+
+
+def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
+    row, host = seen
+    waited = time.time() - (row.queued_at or row.turn_began or 0)
+    what = output.counted(row.waking, "message") if row.waking else "an unfinished turn"
+    has = f"{row.id} has {what} waiting for {output.age(waited)}"
+    if host is not None and row.turn_began is not None:
+        return _long_turn(found, row, time.time() - row.turn_began)
+    if row.archived:
+        return Finding("warning", f"{has}, and is archived.", f"`peerbus unarchive {row.id}`.")
+    if row.agent is None:
+        name = "" if row.id == ids.CLI else f" --as {row.id}"
+        fix = f"Read with `peerbus wait{name}`, or discard with `peerbus cancel {row.id}`."
+        return Finding("warning", f"{has}. It is a mailbox, and nobody has read it.", fix)
+    runner = host or next((other for other in found.hosts.values() if other.runs(row.app, row.agent)), None)
+    if runner is None:
+        return _unhosted(found, row, has)
+    if waited < _OVERDUE:
+        return None
+    why = "has it, and starts no turn" if host else "has its agent, and has not loaded it"
+    fix = f"{_see_log(home, runner)}: the agent may fail to load, or a cancelled turn's thread may still run."
+    return Finding("problem", f"{has}. The host {survey.host_name(runner)} {why}.", fix)
+
+
+def _long_turn(found: Survey, row: SessionRow, seconds: float) -> Finding | None:
+    if seconds < _LONG_TURN:
+        return None
+    targets = sorted({wait.target for wait in found.waits if wait.session == row.id and wait.target})
+    asking = f", and waits on {', '.join(targets)}" if targets else ""
+    return Finding(
+        "warning",
+        f"{row.id} has been in turn {row.turn} for {output.age(seconds)}{asking}; {row.waking} queued behind it.",
+        f"Let it finish, or `peerbus cancel {row.id}`, which also discards its queue.",
+    )
+
+
+def _unhosted(found: Survey, row: SessionRow, has: str) -> Finding:
+    running = any(host.app == row.app for host in found.hosts.values())
+    why = f"no running host of {row.app} has its agent {row.agent}" if running else f"{row.app} is not running"
+    if row.app != serving.APP:
+        fix = f"Start the application {row.app} with the agent {row.agent}."
+    elif running:
+        fix = f"Add [agents.{row.agent}] to the config, then `peerbus stop` and `peerbus serve --detach`."
+    else:
+        fix = "`peerbus serve --detach`."
+    return Finding("problem", f"{has}, and {why}.", fix)

@@ -1,0 +1,226 @@
+"""The tools that move mail. `send` is timed from the start of the process, so imports here stay light."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.cli import options, output, relay, shell
+
+Fields = dict[str, Any]
+
+# Refusals that say nothing of an earlier try: it may have passed, or may pass once its host goes on.
+_PASSING = (
+    *("invalid-config", "store-busy", "store-failed", "disposed", "delivery-failed", "resume-failed"),
+    *("rate-limited", "target-backlog"),
+)
+
+
+class _Unsettled(Exception):
+    """A host had the message and went away, and the store could not tell us what it did."""
+
+
+def _request(args: Namespace, op: str, **fields: object) -> Fields:
+    return {"op": op, "as": args.name, "shell": shell.named_sessions(), **fields}
+
+
+def _tool(args: Namespace, tool: str, **arguments: object) -> Fields:
+    return _request(args, "tool", tool=tool, arguments=arguments)
+
+
+def _here(args: Namespace, request: Fields, *, create: bool = False) -> Fields:
+    from peerbus.cli import local
+
+    result: Fields = local.carry_out(args.home, request, create=create)
+    return result
+
+
+def _anywhere(args: Namespace, request: Fields, key: str | None = None) -> Fields:
+    """Through a running host, or else here. So the request must change nothing, or carry the `key`."""
+    try:
+        result: Fields = relay.through_any(args.home, request)
+        return result
+    except relay.Unrelayed as failure:
+        held = failure.held
+    if request.get("timeout"):
+        request = {**request, "timeout": max(request["timeout"] - held, 0)}
+    try:
+        return _here(args, request, create=key is not None)
+    except BusError as error:
+        if held and key is not None and error.code in _PASSING:
+            raise _Unsettled(
+                f"A host went away with the message, and may have stored it; a second try gave {error}. "
+                f"Repeat the command with --key {key}, which cannot deliver it twice."
+            ) from None
+        raise
+
+
+def _key(args: Namespace) -> str:
+    return str(args.key or f"cli-{os.urandom(12).hex()}")
+
+
+def _add_letter(parser: ArgumentParser, what: str) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a session's id, id prefix or title")
+    options.add_text(parser, what)
+    parser.add_argument("--key", help="any text; repeating the command with the same key delivers nothing twice")
+
+
+def _add_timeout(parser: ArgumentParser) -> None:
+    help = "how long to wait, at most the config's max_wait (default: its wait_timeout)"
+    parser.add_argument("--timeout", metavar="SECONDS", type=options.seconds, help=help)
+
+
+def _follow_up(args: Namespace, words: str) -> str:
+    """A command for the user to run next, as the same session in the same home."""
+    import shlex
+
+    from peerbus.actors.domain.homes import default_home
+
+    name = ["--as", args.name] if args.name else []
+    home = [] if args.home == os.path.realpath(os.path.expanduser(default_home())) else ["--home", args.home]
+    return f"`{shlex.join(['peerbus', *words.split(), *name, *home])}`"
+
+
+def send_arguments(parser: ArgumentParser) -> None:
+    _add_letter(parser, "the message")
+    parser.add_argument(
+        "--mode",
+        choices=["followup", "steer", "note"],
+        default="followup",
+        help="followup (default) gets a turn of its own, steer joins the running turn, "
+        "note wakes nobody and rides along with the next turn",
+    )
+    parser.add_argument("--supersede", action="store_true", help="replace your newest unread message there")
+    options.add_identity(parser)
+
+
+def run_send(args: Namespace) -> int:
+    """Returns once the message is stored, whether or not a host is running. The allowlist applies:
+    see `peerbus allow`. Put -- before a text that starts with a dash.
+
+      peerbus send reviewer "The build is green."
+      git diff | peerbus send reviewer -
+    """
+    key, text = _key(args), options.text(args.text)
+    request = _tool(args, "bus_send", target=args.target, text=text, mode=args.mode, key=key, supersede=args.supersede)
+    try:
+        result = _anywhere(args, request, key)
+    except _Unsettled as doubt:
+        empty = dict.fromkeys(["messageId", "pendingFromYou", "replaced"])
+        data = {"target": args.target, "targetState": "unknown", **empty, "note": str(doubt)}
+        result = {"data": data, "text": f"Could not confirm the message for {args.target}. {doubt}"}
+    return output.report(args, result["data"], result["text"])
+
+
+def ask_arguments(parser: ArgumentParser) -> None:
+    _add_letter(parser, "the question")
+    _add_timeout(parser)
+    options.add_identity(parser)
+
+
+def run_ask(args: Namespace) -> int:
+    """Only the answer's text goes to standard output. Exits with 1 if the turn failed, and with 3 if the
+    answer has not come yet; it is then kept for `peerbus wait --ask-id`.
+
+      git diff | peerbus ask reviewer - --timeout 300
+    """
+    key = _key(args)
+    request = _request(args, "ask", target=args.target, text=options.text(args.text), key=key, timeout=args.timeout)
+    try:
+        answer = _anywhere(args, request, key)["data"]
+    except _Unsettled as doubt:
+        empty = dict.fromkeys(["askId", "messageId", "text", "turn", "reason"])
+        answer = {"status": "pending", "from": args.target, **empty, "note": str(doubt)}
+    if answer["status"] != "pending":
+        return _deliver(args, answer, f"wait --ask-id {answer['askId']}")
+    if args.json:
+        output.data(answer)
+    else:
+        how = f"\nGet it with {_follow_up(args, 'wait --ask-id ' + answer['askId'])}." if answer["askId"] else ""
+        output.note(f"No answer from {answer['from']} yet. {answer['note']}{how}")
+    return output.TIMED_OUT
+
+
+def _deliver(args: Namespace, message: Fields, again: str) -> int:
+    """Print what an ask or a wait took. It is no longer in the inbox, so say how to get it if that fails."""
+    failed = message["status"] not in (None, "answered")
+    printed = False
+    try:
+        printed = output.data(message) if args.json else failed or output.body(message["text"])
+    finally:
+        if not printed:
+            output.note(f"The text was not printed in full; {_follow_up(args, again)} shows it again.")
+    if failed:
+        output.note(f"No answer from {message['from']} ({message['status']}): {message['reason']}")
+    return output.REFUSED if failed else output.DONE
+
+
+def wait_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--sender", "--from", metavar="SESSION", help="only a message from this session")
+    parser.add_argument("--ask-id", metavar="ID", help="only the answer to this question of yours")
+    _add_timeout(parser)
+    options.add_identity(parser)
+
+
+def run_wait(args: Namespace) -> int:
+    """Takes the oldest message that matches. Only its text goes to standard output; --json adds the
+    sender, the kind and the ids. Exits with 3 if nothing came, and with 1 for a failed ask's outcome.
+
+      peerbus wait --as inbox --timeout 600
+    """
+    milliseconds = None if args.timeout is None else args.timeout * 1000
+    request = _tool(args, "bus_wait", askId=args.ask_id, timeoutMs=milliseconds, **{"from": args.sender})
+    message = _here(args, request, create=True)["data"]  # a relay could take the message, and die with it
+    if not message["received"]:
+        output.data(message) if args.json else output.note("Nothing arrived in time.")
+        return output.TIMED_OUT
+    sender = message["from"] or "the application"
+    if not args.json and message["kind"] == "question":
+        output.note(
+            f"Question from {sender}; answer with {_follow_up(args, 'reply TEXT --ask-id ' + message['askId'])}."
+        )
+    elif not args.json and sys.stdout.isatty():
+        output.note(f"{message['kind'].capitalize()} from {sender}:")
+    return _deliver(args, message, f"status {message['messageId']}")
+
+
+def reply_arguments(parser: ArgumentParser) -> None:
+    options.add_text(parser, "the answer")
+    parser.add_argument("--ask-id", metavar="ID", help="which question, if you hold more than one")
+    options.add_identity(parser)
+
+
+def run_reply(args: Namespace) -> int:
+    """A mailbox takes a question with `peerbus wait`. In an agent's shell, this answers the question
+    that started the turn.
+    """
+    # A reply has no key, so it could not be repeated after a relay had died.
+    result = _here(args, _tool(args, "bus_reply", text=options.text(args.text), askId=args.ask_id))
+    return output.report(args, result["data"], result["text"])
+
+
+def status_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("message_id", metavar="MESSAGE_ID", help="the id that send, ask or wait gave")
+    options.add_identity(parser)
+
+
+def run_status(args: Namespace) -> int:
+    """One of queued, claimed (by a turn, with its outcome), received (by a wait), discarded or unknown.
+    Receipts are private to the sender. For a message that you took with `wait`, shows its text again.
+    """
+    result = _anywhere(args, _tool(args, "bus_status", messageId=args.message_id))
+    return output.report(args, result["data"], result["text"])
+
+
+id_arguments = options.add_identity
+
+
+def run_id(args: Namespace) -> int:
+    """That is the mailbox `cli`, or the name given with --as. In an agent's shell it is the agent's own
+    session: the one that PEERBUS_SESSION, DSH_SESSION_ID, CLAUDE_CODE_SESSION_ID or CODEX_THREAD_ID names.
+    """
+    result = _anywhere(args, _request(args, "id"))
+    return output.report(args, result["data"], result["text"])

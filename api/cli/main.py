@@ -1,0 +1,142 @@
+"""Finds the command that was named, and turns how it ended into an exit code.
+
+Only that command's module is imported: agents' hooks run `peerbus` at every tool call.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus.actors.domain.homes import default_home
+from peerbus.cli import options, output, shell
+from peerbus.transport.errors import TransportError
+
+
+class Command(NamedTuple):
+    """`peerbus.cli.<module>` has `run_<name>(args) -> int` and, unless it takes none, `<name>_arguments(parser)`.
+
+    The docstring of the first goes under the summary in `--help`.
+    """
+
+    module: str
+    summary: str
+    operator: bool = False  # refused in an agent's shell
+    reports: bool = True  # takes --json
+
+
+SECTIONS = {
+    "start": {
+        "demo": Command("demo", "see the bus at work, in a throw-away home", reports=False),
+        "init": Command("init", "write a commented config"),
+        "serve": Command("serve", "host the config's agents and sessions", operator=True),
+        "stop": Command("stop", "stop `peerbus serve`", operator=True),
+    },
+    "talk": {
+        "send": Command("mail", "send a message"),
+        "ask": Command("mail", "ask a question and print the answer"),
+        "wait": Command("mail", "take the next message and print it"),
+        "reply": Command("mail", "answer a question that you took"),
+        "status": Command("mail", "show what became of a message"),
+        "roster": Command("roster", "list the sessions that you may write to"),
+        "id": Command("mail", "print the session that you act as"),
+    },
+    "manage": {
+        "allow": Command("permissions", "let one session write to another", operator=True),
+        "revoke": Command("permissions", "take a grant back", operator=True),
+        "grants": Command("permissions", "list who may write to a session, and why", operator=True),
+        "sessions": Command("sessions", "list every session", operator=True),
+        "new": Command("sessions", "create a session", operator=True),
+        "cancel": Command("sessions", "cancel a session's turn and discard its queue", operator=True),
+        "archive": Command("sessions", "hide a session and refuse its mail", operator=True),
+        "unarchive": Command("sessions", "restore an archived session", operator=True),
+        "delete": Command("sessions", "remove a session with its mail, state and grants", operator=True),
+    },
+    "inspect": {
+        "top": Command("top", "watch sessions, queues, waits and supervisor trees", operator=True),
+        "log": Command("log", "show the traffic", operator=True),
+        "doctor": Command("doctor", "say what is wrong, and how to fix it"),
+    },
+}
+COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
+
+_EXIT_CODES = "exit codes: 0 done, 1 refused or failed, 2 bad usage, 3 timed out or still pending"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except KeyboardInterrupt:
+        output.die_of(signal.SIGINT)
+
+
+def _run(words: list[str]) -> int:
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] == "--home":  # it may come before the command too
+        at += 1 if "=" in words[at] else 2
+    if at >= len(words) or words[at] not in COMMANDS:
+        return _overview(words[at:])
+    name = words.pop(at)
+    command = COMMANDS[name]
+    module = __import__(f"peerbus.cli.{command.module}", fromlist=["_"])
+    run = getattr(module, f"run_{name}")
+    details = (run.__doc__ or "").replace("\n    ", "\n")
+    parser = _parser(f"peerbus {name}", f"{command.summary[0].upper()}{command.summary[1:]}.\n\n{details}")
+    getattr(module, f"{name}_arguments", lambda parser: None)(parser)
+    if command.reports:
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    _add_home(parser)
+    args = parser.parse_args(words, argparse.Namespace(json=False, parser=parser))
+    try:
+        args.home = os.path.realpath(os.path.expanduser(args.home or default_home()))
+        if command.operator:
+            shell.refuse_agent(args.home)
+        return int(run(args))
+    except BusError as error:
+        output.refusal(args, error)
+    except (OSError, TransportError) as error:
+        output.note(f"{parser.prog}: {error}")
+    return output.REFUSED
+
+
+def _parser(prog: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(prog, description=description, formatter_class=_formatter, allow_abbrev=False)
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    # The descriptions are wrapped for this width. Left to find one, argparse imports shutil at every start.
+    return argparse.RawDescriptionHelpFormatter(prog, width=100)
+
+
+def _add_home(parser: argparse.ArgumentParser) -> None:
+    help = "the bus's folder (default: $PEERBUS_HOME, else ~/.peerbus)"
+    parser.add_argument("--home", metavar="DIR", type=options.path, help=help)
+
+
+def _overview(words: list[str]) -> int:
+    """Help, the version, or what is wrong with the command's name."""
+    parser = _parser("peerbus", "A durable message bus for AI agent sessions.")
+    parser.usage = "peerbus COMMAND [options]"
+    _add_home(parser)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    lists = [
+        "\n".join([f"{title}:", *(f"  {name:<11}{command.summary}" for name, command in section.items())])
+        for title, section in SECTIONS.items()
+    ]
+    parser.epilog = "\n\n".join([*lists, f"`peerbus COMMAND --help` says more.\n{_EXIT_CODES}"])
+    if words[:1] == ["help"]:
+        return _run([*words[1:2], "--help"])
+    if words and not words[0].startswith("-"):
+        parser.error(f"there is no command {shown(words[0])}; {suggestion(words[0], COMMANDS)}")
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        output.say(f"peerbus {version('peerbus')}")
+        return output.DONE
+    parser.print_help(sys.stderr)
+    return output.USAGE

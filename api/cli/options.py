@@ -1,0 +1,52 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from peerbus.actors.domain.errors import BusError, shown
+from peerbus.transport.codec import MAX_FRAME
+
+
+def path(word: str) -> str:
+    # An unset shell variable must not come to mean the current folder, or the user's own home.
+    if not word:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return word
+
+
+def seconds(word: str) -> float:
+    try:
+        if float(word) >= 0:
+            return float(word)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected seconds, such as 30 or 0.5, not {shown(word)}")
+
+
+def count(word: str) -> int:
+    if not word.isdecimal() or len(word) > 18:  # SQLite's integers end there
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {shown(word)}")
+    return int(word)
+
+
+def add_identity(parser: argparse.ArgumentParser) -> None:
+    help = "act as this session, a new mailbox if there is none (default: cli)"
+    parser.add_argument("--as", dest="name", metavar="NAME", help=help)
+
+
+def add_text(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("text", metavar="TEXT", help=f"{what}, or - to read it from standard input")
+
+
+def text(word: str) -> str:
+    if word != "-":
+        return word
+    data = sys.stdin.buffer.read(MAX_FRAME + 1)  # twice what any setting allows
+    if len(data) > MAX_FRAME:
+        raise BusError("message-too-large", f"standard input has over {MAX_FRAME} bytes; send the path of a file")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BusError("invalid-text", f"standard input is not UTF-8 at byte {error.start}; convert it") from None

@@ -1,0 +1,137 @@
+"""`peerbus serve`: the host of the config's agents and sessions."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import trio
+
+from peerbus.actors import home
+from peerbus.actors.base import log
+from peerbus.actors.domain.config import Config
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.terminal import printable
+from peerbus.blocking_host import Loop, loop_for, run_on
+from peerbus.cli import agents, detach, output, serving
+from peerbus.host import Host, open_host
+from peerbus.local_agents import Agent
+from peerbus.supervision import Reply, locks
+
+
+def serve_arguments(parser: ArgumentParser) -> None:
+    help = "run in the background, with its output in logs/serve.log in the home; returns once it is ready"
+    parser.add_argument("-d", "--detach", action="store_true", help=help)
+
+
+def run_serve(args: Namespace) -> int:
+    """Runs the [agents.NAME] and [sessions.ID] of the home's config.toml, and the mail that waits for them,
+    until Ctrl-C, SIGTERM or `peerbus stop`. Agents' modules are found in the current folder, in the home
+    and among the installed packages. Logs go to standard error. A home has one serve at a time.
+    """
+    file = home.ConfigFile(args.home)
+    home.prepare(args.home)
+    lock = serving.lock_path(args.home)
+    if locks.is_held(lock) if args.detach else not locks.acquire(lock):
+        raise BusError("target-busy", f"{serving.name(args.home)} is running in {args.home}; `peerbus stop` ends it")
+    if args.detach:
+        return detach.start(args)
+    _log_to_stderr()
+    detach.keep_log_bounded(args.home)
+    server = Server(args, file.config, agents.load(args.home, file))
+    _on_signals(server.shut_down)
+    run_on(server.loop, server.run)
+    log.info("stopped")
+    return output.DONE
+
+
+class Server:
+    def __init__(self, args: Namespace, config: Config, agents: Mapping[str, Agent]) -> None:
+        self.loop: Loop = loop_for(agents)
+        self._args = args
+        self._config = config
+        self._agents = agents
+        self._ready = self._leaving = False
+        self._leave: Reply[None] = Reply()
+        self._soon: Callable[[Callable[[], None]], object] | None = None
+
+    def shut_down(self) -> None:
+        """Begin to close. Safe at any time, from any thread, and in a signal handler."""
+        if not self._leaving:
+            self._leaving = True
+            if (soon := self._soon) is not None:
+                soon(self._leave.set)
+
+    async def run(self) -> None:
+        if self.loop == "trio":
+            self._soon = trio.lowlevel.current_trio_token().run_sync_soon
+        else:
+            self._soon = asyncio.get_running_loop().call_soon_threadsafe
+        settings = {"cross_process": True, "allow_restart": self._config.settings.get("allow_restart", True)}
+        try:
+            async with open_host(self._args.home, app=serving.APP, agents=self._agents, **settings) as host:
+                self._add_ops(host)
+                for id, table in self._config.sessions.items():
+                    if not self._leaving:
+                        await host.session(id, **table)
+                if not self._leaving:
+                    self._announce(host)
+                    await self._leave.wait()
+                log.info("stopping; running turns get %g s to end", host.settings.close_timeout)
+        finally:
+            self._soon = None
+
+    def _add_ops(self, host: Host) -> None:
+        """Answer `serving.call`."""
+        usual = host._bus.service
+
+        async def service(request: Any) -> Any:
+            if request == {"op": "stop"}:
+                self.shut_down()
+            elif request != {"op": "serving"}:
+                return await usual(request)
+            return {"pid": os.getpid(), "ready": self._ready and not self._leaving}
+
+        host._bus.service = service
+
+    def _announce(self, host: Host) -> None:
+        self._ready = True
+        sessions, agents = output.counted(len(self._config.sessions), "session"), ", ".join(self._agents)
+        log.info("ready: pid %d serves %s with %s; agents: %s", os.getpid(), host.home, sessions, agents or "none")
+        if not self._agents:
+            log.warning("the config has no [agents.NAME]; `peerbus init` writes one that shows how")
+        if self._args.json:
+            output.data({"pid": os.getpid(), "home": host.home, "log": None})
+
+
+def _on_signals(shut_down: Callable[[], None]) -> None:
+    def handle(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait; the mail is safe either way
+        shut_down()
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        signal.signal(signal.SIGHUP, handle)
+
+
+class _Printable(logging.Formatter):
+    """An agent's exception may quote the message that it was given."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def _log_to_stderr() -> None:
+    """Only the bus's own logger: the root is the agents' to configure."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False

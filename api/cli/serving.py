@@ -1,0 +1,39 @@
+"""How other commands find the home's one `peerbus serve`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.store import inspection
+from peerbus.cli import relay, survey
+from peerbus.transport import endpoints
+
+APP = "serve"
+POLL = 0.02  # seconds between looks at a process that starts or ends: less than a person notices
+
+
+def lock_path(home: str) -> str:
+    """Held for the whole life of the process."""
+    return os.path.join(home, "locks", APP)
+
+
+def log_path(home: str) -> str:
+    return os.path.join(home, "logs", f"{APP}.log")
+
+
+def name(home: str) -> str:
+    """For a message: the process, with its pid once it has joined the home."""
+    with inspection.reading(home) as db:
+        pids = [f" (pid {host.pid})" for host in survey.live_hosts(home, db).values() if host.app == APP]
+    return f"`peerbus serve`{''.join(pids)}"
+
+
+def call(home: str, op: str) -> dict[str, Any] | None:
+    """Its `pid` and whether it is `ready`, or None if it does not answer. Other hosts know neither op."""
+    for endpoint in endpoints.discover(home):
+        with contextlib.suppress(BusError, relay.Unrelayed):
+            return dict(relay.call(endpoint, {"op": op}))
+    return None

@@ -1,0 +1,25 @@
+"""Whether the command runs in an agent's shell."""
+
+import os
+
+from peerbus.actors.domain.errors import BusError
+
+VARIABLES = ("PEERBUS_SESSION", "DSH_SESSION_ID", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
+
+
+def named_sessions() -> list[str]:
+    """The ids in the clients' variables, by precedence. Any of them may be of another home, or of none."""
+    return [value for name in VARIABLES if (value := os.environ.get(name)) and value.isascii()]
+
+
+def refuse_agent(home: str) -> None:
+    if named := named_sessions():
+        from peerbus.actors.store import inspection, sessions
+
+        with inspection.reading(home) as db:
+            for id in named:
+                if sessions.by_id(db, id) is not None:
+                    message = (
+                        f"this is the shell of session {id}, and the command is the user's; ask the user to run it"
+                    )
+                    raise BusError("unauthorized", message)

@@ -1,0 +1,38 @@
+"""`peerbus stop`. It asks over the link and signals nothing, so no stale pid can hit a bystander."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from peerbus.cli import options, output, serving
+from peerbus.supervision import locks, processes
+
+_PATIENCE = 30.0  # seconds; closing takes twice close_timeout at most, which is 10 by default
+
+
+def stop_arguments(parser: ArgumentParser) -> None:
+    help = f"how long to wait for it to go (default: {_PATIENCE:g})"
+    parser.add_argument("--timeout", metavar="SECONDS", type=options.seconds, default=_PATIENCE, help=help)
+
+
+def run_stop(args: Namespace) -> int:
+    """Returns when the process has gone. Running turns get the config's close_timeout to end; any that
+    is cut off runs again at the next start. It is no error if nothing was running.
+    """
+    deadline = time.monotonic() + args.timeout
+    pid = None
+    while locks.is_held(serving.lock_path(args.home)) if pid is None else not processes.is_gone(pid):
+        if pid is None and (answer := serving.call(args.home, "stop")):
+            pid = answer["pid"]
+        elif time.monotonic() >= deadline:
+            what = (
+                f"`peerbus serve` (pid {pid}) is still closing" if pid else f"{serving.name(args.home)} does not answer"
+            )
+            output.note(f"{what}. Try again, or end it with `kill -9`, which loses no mail.")
+            if args.json:
+                output.data({"stopped": False, "pid": pid})
+            return output.TIMED_OUT
+        time.sleep(serving.POLL)
+    text = f"Stopped `peerbus serve` (pid {pid})." if pid else f"`peerbus serve` is not running in {args.home}."
+    return output.report(args, {"stopped": pid is not None, "pid": pid}, text)

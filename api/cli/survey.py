@@ -1,0 +1,80 @@
+"""One look at a home from outside: its hosts, sessions and waits. It starts no host and writes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+import psutil
+
+from peerbus.actors import home as homes
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.store import inspection, ownership
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.inspection import SessionRow, WaitRow
+from peerbus.actors.store.ownership import HostRow
+from peerbus.cli import relay
+from peerbus.supervision import locks
+from peerbus.transport import endpoints
+
+
+class Seen(NamedTuple):
+    """A session, and the live host that owns it."""
+
+    row: SessionRow
+    host: HostRow | None
+
+    @property
+    def status(self) -> str:
+        if self.host is not None and self.row.turn_began is not None:
+            return "running"
+        return "archived" if self.row.archived else "stored" if self.host is None else "idle"
+
+
+class Survey(NamedTuple):
+    """What a dead host left in the store is not in it."""
+
+    hosts: dict[str, HostRow]
+    sessions: list[Seen]
+    waits: list[WaitRow]
+
+
+def live_hosts(home: str, db: Database) -> dict[str, HostRow]:
+    return {host.name: host for host in ownership.hosts(db) if locks.is_held(homes.slot_lock(home, host.slot))}
+
+
+def take(home: str, db: Database, *, busy_only: bool = False) -> Survey:
+    with inspection.snapshot(db):
+        hosts = live_hosts(home, db)
+        sessions = [Seen(row, hosts.get(row.owner or "")) for row in inspection.sessions(db, busy_only=busy_only)]
+        return Survey(hosts, sessions, [wait for wait in inspection.waits(db) if wait.host in hosts])
+
+
+def session_entry(seen: Seen) -> dict[str, Any]:
+    row, host = seen
+    return {
+        **{name: getattr(row, name) for name in ("id", "app", "agent", "title", "cwd", "turn", "queued")},
+        "status": seen.status,
+        "live": host is not None,
+        "archived": bool(row.archived),
+        "subagent": bool(row.subagent),
+        "pid": host and host.pid,
+    }
+
+
+def host_name(host: HostRow) -> str:
+    return f"{host.app or 'command line'} (pid {host.pid})"
+
+
+def probe(home: str, host: HostRow, patience: float = relay.GREETING) -> tuple[str, list[dict[str, Any]] | None]:
+    """`answering`, with its supervisor tree; or `suspended`, `silent`, or `unlinked` if cross_process is off."""
+    with contextlib.suppress(psutil.Error):
+        if psutil.Process(host.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+            return "suspended", None
+    if not host.linked:
+        return "unlinked", None
+    endpoint = endpoints.read(home, host.slot)
+    if endpoint is not None and endpoint.name == host.name:
+        with contextlib.suppress(BusError, relay.Unrelayed):
+            return "answering", relay.call(endpoint, {"op": "tree"}, greeting=patience)
+    return "silent", None

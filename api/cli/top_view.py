@@ -1,0 +1,134 @@
+"""Draws a snapshot of `peerbus top`."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.columns import Columns
+from rich.console import Group, RenderableType
+from rich.text import Text
+from rich.tree import Tree
+
+from peerbus.cli import output, tables
+
+Fields = Mapping[str, Any]
+
+_TREE_LINES = 10  # a host's heading and fixed children, with the blank line above
+_UNREACHED = {
+    "suspended": "suspended: kill -CONT {pid}",
+    "silent": "not answering",
+    "unlinked": "no tree: cross_process is off",
+}
+
+
+def draw(snapshot: Fields, width: int, height: int | None = None) -> RenderableType:
+    """With a `height`, long lists are cut to fit it, and what needs attention comes first."""
+    sessions = sorted(snapshot["sessions"], key=lambda row: (row["status"] != "running", -row["queued"], row["id"]))
+    hosts = [host for host in snapshot["hosts"] if host["app"] is not None]
+    rows = len(sessions) if height is None else min(len(sessions), max((height - 4) // 2, 1))
+    parts: list[RenderableType] = [_summary(snapshot, hosts, height is not None), Text()]
+    if sessions:
+        parts.append(_sessions(sessions[:rows], snapshot["waits"], width))
+        if rows < len(sessions):
+            parts.append(Text(f"and {len(sessions) - rows} more", "dim"))
+    else:
+        parts.append(Text("No session is live or has mail.", "dim"))
+    # A waiter that has no row above: a mailbox of the command line, or an application.
+    listed = {row["id"] for row in sessions}
+    others = sorted({wait["session"] or "" for wait in snapshot["waits"]} - listed)
+    for id in others if height is None else others[:3]:
+        parts.append(Text.assemble(tables.cell(id or "(user)"), " waits on ", _waits(snapshot["waits"], id or None)))
+    spare = None if height is None else max(height - rows - len(parts) - _TREE_LINES, 2)
+    trees = [_tree(host, spare) for host in hosts]
+    return Group(*parts, Text(), Columns(trees, padding=(1, 4)) if trees else Text("No host is running.", "dim"))
+
+
+def _summary(snapshot: Fields, hosts: Sequence[Fields], live: bool) -> Text:
+    sessions = snapshot["sessions"]
+    counts = [
+        output.counted(len(hosts), "host"),
+        f"{sum(row['live'] for row in sessions)} live",
+        f"{sum(row['status'] == 'running' for row in sessions)} running",
+        f"{sum(row['queued'] for row in sessions)} queued",
+    ]
+    parts = [Text("peerbus", "bold"), Text(", ".join(counts)), tables.cell(snapshot["home"], "dim")]
+    return Text("  ", no_wrap=True, overflow="ellipsis").join([*parts, Text("q quits", "dim")] if live else parts)
+
+
+def _waits(waits: Sequence[Fields], session: str | None) -> Text:
+    on = [
+        f"{wait['on']}'s answer" if wait["askId"] else f"mail from {wait['on']}" if wait["on"] else "mail"
+        for wait in waits
+        if wait["session"] == session
+    ]
+    counted = (what if on.count(what) == 1 else f"{what} ({on.count(what)})" for what in dict.fromkeys(on))
+    return tables.cell(", ".join(counted), "magenta")
+
+
+def _aged(number: int, milliseconds: int | None, remark: str = "") -> str:
+    return f"{number}" if milliseconds is None else f"{number} ({output.age(milliseconds / 1000)}{remark})"
+
+
+def _sessions(sessions: Sequence[Fields], waits: Sequence[Fields], width: int) -> RenderableType:
+    def cells(row: Fields) -> list[object]:
+        remark = ", cut off" if not row["live"] else f", try {row['attempt']}" if row["attempt"] > 1 else ""
+        return [
+            tables.cell(row["id"], "bold"),
+            tables.state(row["status"]),
+            row["turn"] and _aged(row["turn"], row["turnAgeMs"], remark),
+            tables.cell(_aged(row["queued"], row["queueAgeMs"]), "yellow" if row["queued"] else "dim"),
+            _waits(waits, row["id"]),
+            row["agent"] or tables.cell("mailbox", "dim"),
+            row["pid"],
+            row["title"],
+        ][:columns]
+
+    columns = 8 if width >= 100 else 7 if width >= 80 else 5  # the later ones give way in a narrow terminal
+    headings = ["SESSION", "STATUS", "TURN", "QUEUED", "WAITS ON", "AGENT", "PID", "TITLE"]
+    made = tables.table(headings[:columns], map(cells, sessions))
+    for column in made.columns:
+        column.overflow = "ellipsis"
+        for cell in column.cells:
+            assert isinstance(cell, Text)
+            cell.no_wrap = True  # one line for each session, while any column may shrink
+    return made
+
+
+def _tree(host: Fields, spare: int | None) -> Tree:
+    """With `spare`, it shows at most that many of the children below the top level."""
+    uptime = output.age(time.time() - host["startedAt"] / 1000)
+    root = Tree(Text.assemble(tables.cell(host["app"], "bold"), (f"  pid {host['pid']}, up {uptime}", "dim")))
+    root.guide_style = "dim"
+    if host["tree"] is None:
+        root.add(Text(_UNREACHED[host["state"]].format(**host), "dim" if host["state"] == "unlinked" else "red"))
+        return root
+    nested = [child for child in host["tree"] if "/" in child["path"]]
+    nested.sort(key=lambda child: (child["state"] == "running", -child["restarts"], -child["queued"]))
+    left_out = {child["path"] for child in nested[spare:]} if spare is not None else set()
+    nodes = {"": root}
+    hidden: Counter[str] = Counter()
+    for child in host["tree"]:
+        parent, _, name = child["path"].rpartition("/")
+        if parent in nodes and child["path"] in left_out:
+            hidden[parent] += 1
+        elif parent in nodes:
+            nodes[child["path"]] = nodes[parent].add(_child(name, child))
+    for parent, count in hidden.items():
+        label = nodes[parent].label
+        if isinstance(label, Text):
+            label.append(f"  +{count} not shown", "dim")
+    return root
+
+
+def _child(name: str, child: Fields) -> Text:
+    parts = [tables.cell(name)]
+    if child["state"] != "running":
+        parts.append(tables.state(child["state"]))
+    if child["restarts"]:
+        parts.append(Text(output.counted(child["restarts"], "restart"), "red"))
+    if child["queued"]:
+        parts.append(Text(f"{child['queued']} queued", "yellow"))
+    return Text("  ").join(parts)
