@@ -1,0 +1,1 @@
+"""The benchmark harness. Run it from a checkout with `python -m bench`."""

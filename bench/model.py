@@ -1,0 +1,66 @@
+"""What a row of the benchmark is made of."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Loop = Literal["trio", "asyncio", "blocking"]
+Unit = Literal["seconds", "per second", "bytes", "threads", "of a core"]
+Statistic = Literal["median", "p99"]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A scenario, as `module:function` under `bench`, with its arguments as plain data."""
+
+    scenario: str
+    loop: Loop = "trio"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One figure: a named step of a program. Cases of one row with equal programs share a process."""
+
+    name: str
+    program: Program
+    step: str
+    durability: str = "process"
+    unit: Unit = "seconds"
+    needs: Sequence[str] = ()  # distributions, or "nats-server"
+    slow: bool = False  # left out of a quick run, rather than shrunk under the same name
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a case's ratio to the best of `against`, or without those on its own figure."""
+
+    case: str
+    relation: Literal["<", "<=", ">="]
+    limit: float
+    against: Sequence[str] = ()
+    statistic: Statistic = "median"
+    cores: str | None = None  # None: on any
+
+
+@dataclass(frozen=True)
+class Row:
+    """Cases that take turns. `weight` multiplies the length of a round."""
+
+    name: str
+    title: str
+    cases: Sequence[Case]
+    targets: Sequence[Target] = ()
+    weight: float = 1
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    seconds: float  # of one case in one round
+    warm_up: float  # seconds, not counted: a new store is slower until its write-ahead log has its full size
+    quick: bool
+
+
+FULL = Effort(rounds=7, seconds=0.15, warm_up=0.3, quick=False)
+QUICK = Effort(rounds=3, seconds=0.025, warm_up=0.075, quick=True)

@@ -1,0 +1,128 @@
+"""NATS through nats-py, on a server of our own: request and reply, and JetStream with file storage."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import StorageType
+
+from bench import machine
+from bench.model import Program
+from bench.processes import serving
+from bench.steps import BURST, COUNT, SENDERS, Counter, Steps, Wrong, bodies, echoing, flooding
+
+_PATIENCE = 30  # seconds; the client's own limits are short enough to fail a run on a busy machine
+_FETCH = 256  # messages in one pull
+
+
+@contextlib.contextmanager
+def _server(place: Path) -> Iterator[str]:
+    """Yields its URL. It picks a free port, and writes that to a file once it listens."""
+    options = ["--addr", "127.0.0.1", "--port", "-1", "--ports_file_dir", str(place), "-js", "-sd", str(place)]
+    with subprocess.Popen([machine.nats_server() or machine.NATS_SERVER, *options]) as server:
+        try:
+            while not (ports := "".join(path.read_text() for path in place.glob("*.ports"))):
+                if server.poll() is not None:
+                    raise Wrong(f"nats-server exited with {server.returncode}")
+                time.sleep(0.01)
+            yield json.loads(ports)["nats"][0]
+        finally:
+            server.terminate()
+
+
+@contextlib.asynccontextmanager
+async def _connected(place: Path, responder: str, **arguments: object) -> AsyncIterator[Client]:
+    with (
+        _server(place) as url,
+        serving(place, Program(f"peers.nats:{responder}", "asyncio", {"url": url, **arguments})),
+    ):
+        async with await nats.connect(url) as client:
+            yield client
+
+
+@contextlib.asynccontextmanager
+async def core_responder(place: Path, *, url: str) -> AsyncIterator[Steps]:
+    async def echo(message: Msg) -> None:
+        await message.respond(message.data)
+
+    async with await nats.connect(url) as client:
+        await client.subscribe("echo", cb=echo)
+        await client.flush()
+        yield {}
+
+
+@contextlib.asynccontextmanager
+async def core(place: Path) -> AsyncIterator[Steps]:
+    async with _connected(place, "core_responder") as client:
+
+        async def ask(text: str) -> str:
+            return (await client.request("echo", text.encode(), timeout=_PATIENCE)).data.decode()
+
+        yield {"ask": echoing(ask)}
+
+
+@contextlib.asynccontextmanager
+async def stream_responder(place: Path, *, url: str, pull: bool) -> AsyncIterator[Steps]:
+    async with await nats.connect(url) as client:
+        stream, counter = client.jetstream(timeout=_PATIENCE), Counter()
+        await stream.add_stream(name="bench", subjects=["questions", "answers", "work"], storage=StorageType.FILE)
+
+        async def echo(message: Msg) -> None:
+            await stream.publish("answers", message.data)
+            await message.ack()
+
+        async def work(message: Msg) -> None:
+            count = counter.take(message.data.decode())
+            await message.ack()
+            if count is not None:
+                await stream.publish("answers", count.encode())
+
+        async def fetch() -> None:
+            subscription = await stream.pull_subscribe("work", durable="work")
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    for message in await subscription.fetch(_FETCH, timeout=_PATIENCE):
+                        await work(message)
+
+        await stream.subscribe("questions", durable="questions", cb=echo, manual_ack=True)
+        if pull:
+            fetching = asyncio.create_task(fetch())
+            yield {}
+            fetching.cancel()
+        else:
+            await stream.subscribe("work", durable="work", cb=work, manual_ack=True)
+            yield {}
+
+
+@contextlib.asynccontextmanager
+async def jetstream(place: Path, *, pull: bool = False) -> AsyncIterator[Steps]:
+    """Question and answer are both stored and acknowledged, as ours are. `pull` is how `sends` are consumed."""
+    async with _connected(place, "stream_responder", pull=pull) as client:
+        stream, texts = client.jetstream(timeout=_PATIENCE), bodies()
+        answers: asyncio.Queue[bytes] = asyncio.Queue()
+
+        async def answered(message: Msg) -> None:
+            answers.put_nowait(message.data)
+            await message.ack()
+
+        async def ask(text: str, subject: str = "questions") -> str:
+            await stream.publish(subject, text.encode())
+            return (await answers.get()).decode()
+
+        async def send() -> None:
+            for _ in range(BURST):
+                await stream.publish("work", next(texts).encode())
+
+        async def burst() -> int:
+            await asyncio.gather(*(send() for _ in range(SENDERS)))
+            return int(await ask(COUNT, "work"))
+
+        await stream.subscribe("answers", durable="answers", cb=answered, manual_ack=True)
+        yield {"ask": echoing(ask), "sends": flooding(burst)}

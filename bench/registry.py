@@ -1,0 +1,231 @@
+"""Every row of the benchmark, with its targets."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bench.machine import NATS_SERVER
+from bench.model import Case, Loop, Program, Row, Target
+
+NONE, READ = "none", "-"  # as durability: lost with the process; nothing is written
+
+
+def program(scenario: str, loop: Loop = "trio", /, **arguments: Any) -> Program:
+    return Program(scenario if ":" in scenario else f"{scenario}:scenario", loop, arguments)
+
+
+def calls(loop: Loop = "trio", **arguments: Any) -> Program:
+    return program("scenarios.calls", loop, blocking=loop == "blocking", **arguments)
+
+
+def remote(loop: Loop = "trio", **arguments: Any) -> Program:
+    return program("scenarios.remote", loop, loop=loop, **arguments)
+
+
+def grid(steps: Sequence[str], programs: Mapping[str, Program]) -> list[Case]:
+    """Each step of each program, named `step, label`."""
+    return [
+        Case(
+            f"{step}, {label}",
+            each,
+            step,
+            READ if "roster" in step or step == "status" else each.arguments.get("durability", "process"),
+            "per second" if step == "sends" else "seconds",
+            slow=bool(each.arguments.get("settled")),
+        )
+        for step in steps
+        for label, each in programs.items()
+    ]
+
+
+def flat(steps: Sequence[str], small: str) -> list[Target]:
+    """A large home may cost a fifth more than a small one."""
+    return [Target(f"{step}, {large}", "<=", 1.2, [f"{step}, {small}"]) for step in steps for large in (MANY, HISTORY)]
+
+
+FEW, USUAL, MANY, HISTORY = "10 stored", "1,123 stored", "100,000 stored", "1,000,000 settled"
+HOMES: dict[str, dict[str, Any]] = {
+    FEW: {"stored": 10},
+    USUAL: {"stored": 1123},
+    MANY: {"stored": 100_000},
+    HISTORY: {"stored": 1123, "settled": 1_000_000},
+}
+STORES = {label: calls(**home) for label, home in HOMES.items()}
+SENDS = ["send", "send by prefix", "send by title"]
+PERMISSION = ["ask", "first send", "roster page", "allow and revoke"]
+ACTORS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "sessions/echo"]
+SIZES = {"16 B": 16, "1 KiB": 1024, "16 KiB": 16384}
+
+NATS = ["nats-py", NATS_SERVER]
+JETSTREAM = Case("JetStream", program("peers.nats:jetstream", "asyncio"), "ask", needs=NATS)
+IDLE = program("scenarios.idle", sessions=10_000)
+COMMAND = program("scenarios.command_line", "blocking")
+
+ROWS = [
+    Row(
+        "ask-one-process",
+        "Ask and answer in one process",
+        [
+            Case("peerbus, trio", calls(), "ask"),
+            Case("AutoGen core", program("peers.autogen:one_process", "asyncio"), "ask", NONE, needs=["autogen-core"]),
+            Case("peerbus, asyncio", calls("asyncio"), "ask"),
+            Case("xoscar", program("peers.xoscar", "asyncio", others=0), "ask", NONE, needs=["xoscar"]),
+            Case("pykka", program("peers.pykka", "blocking"), "ask", NONE),
+        ],
+        [
+            Target("peerbus, trio", "<=", 0.5, ["AutoGen core"]),
+            Target("peerbus, trio", "<", 1, ["AutoGen core"], "p99"),
+            Target("peerbus, asyncio", "<=", 0.75, ["AutoGen core"]),
+        ],
+        weight=3,
+    ),
+    Row(
+        "ask-two-processes",
+        "Ask and answer between two processes",
+        [
+            Case("peerbus, trio", remote(), "ask"),
+            Case("xoscar", program("peers.xoscar", "asyncio", others=1), "ask", NONE, needs=["xoscar"]),
+            Case("NATS", program("peers.nats:core", "asyncio"), "ask", NONE, needs=NATS),
+            JETSTREAM,
+            Case(
+                "AutoGen gRPC",
+                program("peers.autogen:two_processes", "asyncio"),
+                "ask",
+                NONE,
+                needs=["autogen-ext", "grpcio"],
+            ),
+            Case("peerbus, asyncio", remote("asyncio"), "ask"),
+            Case("socket echo", program("peers.socket_echo", "blocking"), "ask", NONE),
+        ],
+        [
+            Target("peerbus, trio", "<=", 0.75, ["xoscar", "NATS"], cores="two"),
+            Target("peerbus, trio", "<=", 0.5, ["xoscar", "NATS"], cores="one"),
+            Target("peerbus, trio", "<=", 0.5, ["JetStream"]),
+            Target("peerbus, trio", "<=", 0.25, ["AutoGen gRPC"]),
+        ],
+        weight=3,
+    ),
+    Row(
+        "throughput",
+        "Sends taken by turns, from 64 senders in another process",
+        [
+            Case("peerbus", remote(), "sends", unit="per second"),
+            *(
+                dataclasses.replace(
+                    JETSTREAM,
+                    name=f"JetStream, {how}",
+                    program=program("peers.nats:jetstream", "asyncio", pull=how == "pull"),
+                    step="sends",
+                    unit="per second",
+                )
+                for how in ("push", "pull")
+            ),
+        ],
+        [Target("peerbus", ">=", 2, ["JetStream, push", "JetStream, pull"])],
+        weight=4,
+    ),
+    Row("send", "A send by id, prefix and title, as the home grows", grid(SENDS, STORES), flat(SENDS, FEW)),
+    Row(
+        "host-start",
+        "From opening a host to its first answer, as the home grows",
+        grid(["start"], {label: program("scenarios.lifecycle:start", **home) for label, home in HOMES.items()}),
+        flat(["start"], FEW),
+        weight=2,
+    ),
+    Row(
+        "roster",
+        "A page of 100 and the whole roster, as the home grows",
+        grid(["roster page", "full roster"], STORES),
+        [*flat(["roster page"], USUAL), Target(f"full roster, {USUAL}", "<", 0.003)],
+    ),
+    Row(
+        "idle",
+        "10,000 live sessions with nothing to do",
+        [
+            Case("memory per session", IDLE, "each", READ, "bytes"),
+            Case("memory of the process", IDLE, "total", READ, "bytes"),
+            Case("threads added", IDLE, "threads", READ, "threads"),
+            Case("CPU", IDLE, "cpu", READ, "of a core"),
+        ],
+        [
+            Target("memory per session", "<", 5e3),
+            Target("memory of the process", "<", 100e6),
+            Target("threads added", "<=", 0),
+            Target("CPU", "<", 0.001),
+        ],
+        weight=0,  # one reading in each round
+    ),
+    Row(
+        "command-send",
+        "A send from the shell",
+        [
+            Case("peerbus send", COMMAND, "send"),
+            Case("python -c pass", program("scenarios.command_line:bare_python", "blocking"), "pass", READ),
+            Case("hcom send", program("peers.hcom", "blocking"), "send", needs=["hcom"]),
+            Case("peerbus send, no host", program("scenarios.command_line", "blocking", running=False), "send"),
+        ],
+        [Target("peerbus send", "<=", 5, ["python -c pass"])],
+        weight=3,
+    ),
+    Row(
+        "durability",
+        "What a sync at every commit costs",
+        grid(["ask", "send"], {level: calls(durability=level) for level in ("process", "power")}),
+    ),
+    Row(
+        "cold-resume",
+        "An ask that wakes a stored session with its state",
+        [Case("stored", program("scenarios.lifecycle:resume"), "resume"), Case("live", calls(), "ask")],
+    ),
+    Row(
+        "crash-recovery",
+        "From the crash of an actor to the next answer",
+        [Case(path, program("scenarios.lifecycle:crash", paths=ACTORS), path) for path in ACTORS],
+    ),
+    Row(
+        "interfaces",
+        "Each call through trio, asyncio and the blocking interface",
+        grid(
+            ["ask", "ask by tool", "send", "wait", "reply", "status", "roster page", "allow and revoke", "new session"],
+            {loop: calls(loop, stored=100) for loop in ("trio", "asyncio", "blocking")},
+        ),
+        weight=0.5,
+    ),
+    Row(
+        "commands",
+        "The other calls from the shell, to a running host",
+        grid(["ask", "wait", "status", "roster"], {"command line": COMMAND}),
+        weight=2,
+    ),
+    Row(
+        "bodies",
+        "Bodies from 16 bytes to the limit",
+        [
+            *grid(["ask", "send"], {label: calls(size=size) for label, size in SIZES.items()}),
+            *grid(["ask"], {f"{label}, two processes": remote(size=size) for label, size in SIZES.items()}),
+        ],
+    ),
+    Row(
+        "deep-inbox",
+        "Calls on an inbox with mail queued",
+        grid(
+            ["send", "wait", "wait for a sender", "next turn"],
+            {f"{depth:,} queued": program("scenarios.backlog", depth=depth) for depth in (10, 10_000)},
+        ),
+    ),
+    Row(
+        "rules",
+        "Permission from many rules",
+        grid(PERMISSION, {f"{count:,} rules": calls(stored=1000, rules=count) for count in (100, 1000)}),
+    ),
+    Row(
+        "grants",
+        "Permission from many grants",
+        grid(PERMISSION, {f"{count:,} grants": calls(stored=10_000, grants=count) for count in (100, 10_000)}),
+    ),
+    Row(
+        "hosts",
+        "Many hosts in one home",
+        grid(["ask", "roster", "sends"], {f"{count} hosts": remote(others=count - 1) for count in (2, 16)}),
+    ),
+]

@@ -1,0 +1,1 @@
+"""What peerbus is timed at."""

@@ -1,0 +1,78 @@
+"""What scenarios are written with.
+
+A scenario is an async context manager. It takes a throw-away folder and its program's arguments, and
+yields its steps by name. A step does the work once, checks the result, and returns the figure.
+"""
+
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from time import perf_counter
+from typing import TypeVar
+
+T = TypeVar("T")
+
+Step = Callable[[], Awaitable[float]]
+Steps = Mapping[str, Step]
+
+SIZE = 256  # bytes of a body, unless a row varies it
+SENDERS = 64
+BURST = 16  # sends by each sender in one sample: enough that starting and draining count for little
+COUNT = "count"  # asks a counting receiver how many bodies it has taken
+
+
+class Wrong(Exception):
+    """The work was not done, so its time means nothing."""
+
+
+def expect(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise Wrong(f"expected {wanted!r:.80}, found {found!r:.80}")
+
+
+def bodies(size: int = SIZE) -> Iterator[str]:
+    """No two are equal, so that a stale or repeated answer is caught."""
+    return (f"{serial}:".ljust(size, "x") for serial in itertools.count())
+
+
+async def timed(work: Awaitable[T]) -> tuple[float, T]:
+    start = perf_counter()
+    result = await work
+    return perf_counter() - start, result
+
+
+def echoing(call: Callable[[str], Awaitable[object]], size: int = SIZE) -> Step:
+    """The time that `call` takes to bring a body back."""
+    texts = bodies(size)
+
+    async def step() -> float:
+        text = next(texts)
+        seconds, answer = await timed(call(text))
+        expect(answer, text)
+        return seconds
+
+    return step
+
+
+def flooding(burst: Callable[[], Awaitable[int]]) -> Step:
+    """Messages per second. `burst` sends, then returns how many bodies the receivers have taken so far."""
+    totals = itertools.count(SENDERS * BURST, SENDERS * BURST)
+
+    async def step() -> float:
+        seconds, taken = await timed(burst())
+        expect(taken, next(totals))
+        return SENDERS * BURST / seconds
+
+    return step
+
+
+class Counter:
+    """A receiver's handler for `flooding`."""
+
+    def __init__(self) -> None:
+        self._taken = 0
+
+    def take(self, text: str) -> str | None:
+        if text == COUNT:
+            return str(self._taken)
+        self._taken += len(text) == SIZE
+        return None

@@ -1,0 +1,163 @@
+import dataclasses
+import os
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from bench import __main__ as command
+from bench import machine, results, runner, steps
+from bench.model import Case, Effort, Row, Target
+from bench.processes import Worker
+from bench.registry import ROWS, calls, remote
+from bench.stats import summarize
+
+ONCE = Effort(rounds=1, seconds=0, warm_up=0, quick=False)
+SMALL = {"stored": 12, "settled": 5, "rules": 4, "grants": 4, "sessions": 3, "depth": 3, "others": 2}
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.fixture
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("b")  # short: it holds sockets
+
+
+def small_cases():
+    """Every step that needs no peer, on a small home, by scenario."""
+    found = {}
+    for case in (case for row in ROWS for case in row.cases if not case.needs):
+        given = case.program.arguments
+        arguments = {name: SMALL.get(name, value) for name, value in given.items() if name != "size"}
+        program, name = dataclasses.replace(case.program, arguments=arguments), f"{case.step} {arguments}"
+        name += case.program.loop
+        found.setdefault(program.scenario, {})[name] = dataclasses.replace(case, name=name, program=program)
+    return found
+
+
+def measure(cases, scratch, effort=ONCE):
+    return runner.measure(Row("row", "A row", list(cases)), effort, "all", [], scratch)
+
+
+@pytest.mark.parametrize("scenario", small_cases())
+def test_every_step_that_needs_no_peer_passes_its_own_checks(scenario, scratch):
+    found = measure(small_cases()[scenario].values(), scratch)
+    assert [measurement.failed for measurement in found if measurement.failed] == []
+    assert all(measurement.summary.samples == 1 for measurement in found)
+
+
+def test_names_are_unique_and_targets_name_cases_of_their_own_row():
+    assert len({row.name for row in ROWS}) == len(ROWS)
+    for row in ROWS:
+        names = {case.name for case in row.cases}
+        assert len(names) == len(row.cases)
+        assert {name for target in row.targets for name in (target.case, *target.against)} <= names
+
+
+def test_the_readme_describes_every_row():
+    text = Path(command.__file__).with_name("README.md").read_text()
+    assert [row.name for row in ROWS if f"`{row.name}`" not in text] == []
+
+
+async def test_an_answer_to_an_earlier_question_is_not_taken_for_a_fast_one():
+    asked = []
+
+    async def stuck(text):
+        asked.append(text)
+        return asked[0]
+
+    step = steps.echoing(stuck)
+    await step()
+    with pytest.raises(steps.Wrong):
+        await step()
+
+
+async def test_a_burst_that_lost_a_message_is_not_taken_for_a_fast_one():
+    async def lossy():
+        return steps.SENDERS * steps.BURST - 1
+
+    with pytest.raises(steps.Wrong):
+        await steps.flooding(lossy)()
+
+
+def test_cases_take_turns_in_an_order_that_reverses_and_the_warm_up_does_not_count(scratch, monkeypatch):
+    played = []
+    monkeypatch.setattr(Worker, "round", lambda self, step, seconds: played.append(step) or [len(played)])
+    cases = [Case(step, calls(), step) for step in ("ask", "send")]
+    ask, send = measure(cases, scratch, dataclasses.replace(ONCE, rounds=2))
+    assert played == ["ask", "send", "send", "ask", "ask", "send"]
+    assert (ask.summary.rounds, send.summary.rounds) == ([4, 5], [3, 6])
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system cannot pin a process")
+def test_pinning_reaches_the_processes_that_a_scenario_starts(scratch):
+    cpus, seen = machine.placements()["one"], []
+    before = set(psutil.Process().children(recursive=True))
+
+    def look(stage):
+        if stage == "warming up":
+            seen.extend(child.cpu_affinity() for child in set(psutil.Process().children(recursive=True)) - before)
+
+    runner.measure(Row("row", "A row", [Case("us", remote(), "ask")]), ONCE, "one", cpus, scratch, look)
+    assert seen == [cpus, cpus]
+
+
+def test_a_run_reports_what_was_met_skipped_and_broken_and_compares_with_the_last(tmp_path, monkeypatch, capsys):
+    cases = [
+        Case("us", calls(), "ask"),
+        Case("peer", calls(), "ask", needs=["no-such-peer"]),
+        Case("too large", remote(size=20_000), "ask"),
+    ]
+    wanted = [Target("us", ">=", 0), Target("us", "<", 1, ["peer"])]
+    monkeypatch.setattr(command, "ROWS", [Row("mixed", "Mixed", cases, wanted), Row("sound", "Sound", cases[:1])])
+
+    assert command.main(["--quick", "--out", str(tmp_path / "first")]) == 1
+    output = capsys.readouterr().out
+    assert "no-such-peer not installed" in output
+    assert "message-too-large" in output
+    run = results.load(tmp_path / "first/results.json")
+    assert [bool(found.summary) for found in run.measurements] == [True, False, False, True]
+    assert [verdict.outcome for verdict in run.verdicts] == ["met", "not measured"]
+
+    again = ["--only", "so*", "--compare", str(tmp_path / "first/results.json"), "--out", str(tmp_path / "second")]
+    assert command.main(["--quick", *again]) == 0
+    output = capsys.readouterr().out
+    assert f"Since {run.started}" in output
+    assert "mixed" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["--only", "rooster"], "no row 'rooster'"), (["--compare", "missing.json"], "missing.json cannot be read")],
+)
+def test_a_bad_option_is_refused_before_anything_runs(arguments, cause, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command.main([*arguments, "--out", str(tmp_path / "out")])
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_list_names_every_row(capsys):
+    assert command.main(["--list"]) == 0
+    assert {row.name for row in ROWS} <= set(capsys.readouterr().out.split())
+
+
+def test_a_chart_shows_each_measured_case_with_its_median(tmp_path):
+    pytest.importorskip("matplotlib")
+    from bench import charts
+
+    found = [
+        results.Measurement("row", "us", "two", "seconds", "process", summarize([[48e-6], [48e-6]])),
+        results.Measurement("row", "peer", "two", "seconds", "none", skipped="not installed"),
+    ]
+    charts.draw(Row("row", "A row", []), found, tmp_path / "row.svg")
+    text = "".join(ElementTree.parse(tmp_path / "row.svg").getroot().itertext())
+    assert "us [process]" in text
+    assert "48 µs" in text
+    assert "peer" not in text
