@@ -7,7 +7,10 @@ global registry, whose removals take linear time.
 
 from __future__ import annotations
 
+import contextlib
 import queue
+import threading
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
@@ -31,7 +34,10 @@ class _Inbox:
     ref: ActorRef
 
     def put(self, envelope: Envelope[Any]) -> None:
-        self.ref.tell(envelope.message, cast("Reply[Any] | None", envelope.reply_to))
+        reply = cast("Reply[Any] | None", envelope.reply_to)
+        if reply is not None:
+            reply.thread = self.ref.runtime.thread
+        self.ref.tell(envelope.message, reply)
 
 
 class LoopActor(pykka.Actor):
@@ -54,6 +60,8 @@ class LoopActor(pykka.Actor):
         """
         reply, self._call = self._call, None
         if reply is not None and not reply.done:
+            if reply.keeper is not None:  # it came by `deliver`, from an actor that had kept it
+                reply.hand_on()
             if self._kept is None:
                 self._kept = {}
             self._kept[reply] = retry
@@ -77,6 +85,8 @@ class LoopActor(pykka.Actor):
     def stop(self) -> None:
         """Exit normally once the current handler returns."""
         self._leaving = True
+        ref = cast("LoopActorRef", self.ref)
+        ref.runtime.post(ref.end, self, None)  # in case no handler is running
 
     def _stop(self) -> None:
         self.stop()
@@ -106,12 +116,12 @@ def _last_hook(ref: ActorRef, actor: pykka.Actor, error: BaseException | None) -
             actor.on_stop()
         else:
             actor.on_failure(type(error), error, error.__traceback__)
-    except (Exception, SystemExit):
+    except BaseException:
         log.exception("%s raised while ending", ref.path)
 
 
 class LoopActorRef(ActorRef):
-    _actor: LoopActor
+    _actor: LoopActor  # only while it runs
 
     def start(self) -> None:
         actor = cast("Callable[..., LoopActor]", self.spec.run)(*self.spec.args)
@@ -123,27 +133,33 @@ class LoopActorRef(ActorRef):
             raise
         self._actor = actor
         self.state = "running"
-        if self.backlog:
+        if actor._leaving:
+            self.stop(None)
+        elif self.backlog:
             self.unshelve()
 
     def receive(self, message: object, reply: Reply[Any] | None) -> None:
         actor = self._actor
         actor._call = reply
         try:
-            if type(message) in _PYKKA_MESSAGES:
-                result = actor._handle_receive(message)
-            else:
-                result = actor.on_receive(message)
+            result = (
+                actor._handle_receive(message)  # only pykka's own messages pay for its dispatch
+                if type(message) in _PYKKA_MESSAGES
+                else actor.on_receive(message)
+            )
         except BaseException as error:
-            self.stop(error)
-            if isinstance(error, KeyboardInterrupt):
-                raise
+            self.end(actor, error)
             return
         if actor._call is not None:
             reply, actor._call = actor._call, None
             reply.set(result)
         if actor._leaving:
-            self.stop(None)
+            self.end(actor, None)
+
+    def end(self, actor: LoopActor, reason: BaseException | None) -> None:
+        """End one incarnation. A crash that its own handler caused elsewhere may have replaced it already."""
+        if self.state == "running" and self._actor is actor:
+            self.stop(reason)
 
     def stop(self, reason: BaseException | None) -> None:
         actor = self._actor
@@ -159,8 +175,59 @@ class LoopActorRef(ActorRef):
         if retries:
             self.shelve(retries, first=True)
         for reply in filter(None, [current, *(actor._kept or ())]):
-            reply.fail(self.crashed(reason) if reason else ActorStopped(f"{self.path} has stopped"))
+            reply.fail(self.unanswered(reason))
         self.exited(reason)
+
+
+class _Supervised(Envelope[Any]):
+    """Mail that came through the supervised mailbox, and so passes to a successor."""
+
+    __slots__ = ()
+
+
+def _refuse(envelope: Envelope[Any], error: BaseException) -> None:
+    if envelope.reply_to is not None:
+        with contextlib.suppress(queue.Full):  # pykka's word for a future that has its result
+            envelope.reply_to.set_exception((type(error), error, error.__traceback__))
+
+
+class _ThreadInbox:
+    """An inbox that closes in one step. With pykka's, an `ask` that races the end is never answered."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._mail: deque[Envelope[Any]] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self.current: Envelope[Any] | None = None
+        self.reason: BaseException | None = None
+
+    def put(self, envelope: Envelope[Any]) -> None:
+        with self._changed:
+            if not self._closed:
+                self._mail.append(envelope)
+                self._changed.notify()
+                return
+        _refuse(envelope, ActorStopped(f"this incarnation of {self._path} has ended"))
+
+    def take(self) -> Envelope[Any] | None:
+        """The next envelope, or None once closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._mail or self._closed)
+            self.current = None if self._closed else self._mail.popleft()
+            return self.current
+
+    def close(self, reason: BaseException | None) -> list[Letter]:
+        """Fail the calls from pykka's own refs, which end with the incarnation. Returns the other mail."""
+        with self._changed:
+            self._closed, self.reason = True, reason
+            current, unread = self.current, list(self._mail)
+            self._mail.clear()
+            self._changed.notify()
+        for envelope in filter(None, [current, *unread]):
+            if not isinstance(envelope, _Supervised):
+                self.put(envelope)
+        return [(e.message, cast("Reply[Any] | None", e.reply_to)) for e in unread if isinstance(e, _Supervised)]
 
 
 class ThreadActorRef(ActorRef):
@@ -170,94 +237,87 @@ class ThreadActorRef(ActorRef):
     _timeout: Timer | None = None
 
     def start(self) -> None:
-        actor = self._actor = cast("Callable[..., pykka.Actor]", self.spec.run)(*self.spec.args)
-        self._calls: set[Reply[Any]] = set()
-        self.runtime.spawn_thread(self.path, lambda: self._serve(actor))
+        actor = cast("Callable[..., pykka.Actor]", self.spec.run)(*self.spec.args)
+        inbox = self._inbox = _ThreadInbox(self.path)
+        while not actor.actor_inbox.empty():  # what its constructor sent to itself
+            inbox.put(actor.actor_inbox.get())
+        actor.actor_inbox = actor.actor_ref.actor_inbox = cast("Any", inbox)
+        self.runtime.spawn_thread(self.path, lambda: self._serve(actor, inbox))
+        self._actor = actor
+        self._calls: dict[Reply[Any], None] = {}
         self.state = "running"
         self.unshelve()
 
     def receive(self, message: object, reply: Reply[Any] | None) -> None:
-        assert self._actor is not None
         self.queued += 1
         if reply is not None:
-            self._calls.add(reply)
-        self._actor.actor_inbox.put(Envelope(_Supervised(message), reply))
+            self._calls[reply] = None
+        self._inbox.put(_Supervised(message, reply))
 
-    def _serve(self, actor: pykka.Actor) -> None:
-        error = None
-        envelope = None
+    def _serve(self, actor: pykka.Actor, inbox: _ThreadInbox) -> None:
+        error = envelope = None
         try:
             actor.on_start()
-            while not actor.actor_stopped.is_set():
-                envelope = actor.actor_inbox.get()
-                message = envelope.message
-                if isinstance(message, _Supervised):
+            while (envelope := inbox.take()) is not None:
+                if isinstance(envelope, _Supervised):
                     self.runtime.post(self._count_out)
-                    result = actor._handle_receive(message.message)
-                    self.runtime.post(self._answer, envelope.reply_to, result)
-                    continue
-                result = None if isinstance(message, _ActorStop) else actor._handle_receive(message)
-                if envelope.reply_to is not None:  # a call through one of pykka's own refs
-                    envelope.reply_to.set(result)
-                if isinstance(message, _ActorStop):
+                    result = actor._handle_receive(envelope.message)
+                    if envelope.reply_to is not None:
+                        self.runtime.post(self._answer, envelope.reply_to, result)
+                elif isinstance(envelope.message, _ActorStop):
                     break
+                else:
+                    self._answer_pykka(envelope, actor._handle_receive(envelope.message))
         except BaseException as raised:
             error = raised
-            if envelope and envelope.reply_to and not isinstance(envelope.message, _Supervised):
-                envelope.reply_to.set_exception()
-        _last_hook(self, actor, error)
+            if envelope is not None and not isinstance(envelope, _Supervised):
+                _refuse(envelope, error)
+        _last_hook(self, actor, inbox.reason if error is None else error)
+        if envelope is not None and error is None:
+            self._answer_pykka(envelope, None)  # pykka's `stop` returns after `on_stop`
         self.runtime.post(self._end, actor, error)
 
     def _count_out(self) -> None:
         self.queued -= 1
 
-    def _answer(self, reply: Reply[Any] | None, result: object) -> None:
-        if reply is not None:
-            self._calls.discard(reply)
-            reply.set(result)
+    def _answer(self, reply: Reply[Any], result: object) -> None:
+        self._calls.pop(reply, None)
+        reply.set(result)
+
+    @staticmethod
+    def _answer_pykka(envelope: Envelope[Any], result: object) -> None:
+        if envelope.reply_to is not None:
+            with contextlib.suppress(queue.Full):  # a kill has failed it meanwhile
+                envelope.reply_to.set(result)
 
     def stop(self, reason: BaseException | None) -> None:
         actor = self._actor
         assert actor is not None
         self.state = "stopping"
         if reason is None:
-            actor.actor_inbox.put(Envelope(_ActorStop()))
-            self._timeout = self.runtime.later(self.spec.shutdown, lambda: self._end(actor, None))
+            self._inbox.put(Envelope(_ActorStop()))
+            self._timeout = self.runtime.later(self.spec.shutdown, lambda: self._abandon(actor))
         else:
             self._end(actor, reason)
+
+    def _abandon(self, actor: pykka.Actor) -> None:
+        log.warning("%s did not stop in %g s", self.path, self.spec.shutdown)
+        self._end(actor, None)
 
     def _end(self, actor: pykka.Actor, error: BaseException | None) -> None:
         if actor is not self._actor:
             return
         self._actor = None
+        self.state = "stopping"
         if self._timeout is not None:
             self._timeout.cancel()
         actor.actor_stopped.set()
-        unread = self._empty(actor)
-        actor.actor_inbox.put(Envelope(_ActorStop()))  # wakes a thread that is waiting for mail
+        unread = self._inbox.close(error)
         self.queued -= len(unread)
         self.shelve(unread, first=True)
-        for reply in self._calls.difference(reply for _, reply in unread):
-            reply.fail(self.crashed(error) if error else ActorStopped(f"{self.path} has stopped"))
+        passed_on = {reply for _, reply in unread}
+        held, self._calls = self._calls, {}
+        for reply in held:
+            if reply not in passed_on:
+                reply.fail(self.unanswered(error))
         self.exited(error)
-
-    def _empty(self, actor: pykka.Actor) -> list[Letter]:
-        unread: list[Letter] = []
-        while True:
-            try:
-                envelope = cast("queue.Queue[Envelope[Any]]", actor.actor_inbox).get_nowait()
-            except queue.Empty:
-                return unread
-            if isinstance(envelope.message, _Supervised):
-                unread.append((envelope.message.message, cast("Reply[Any] | None", envelope.reply_to)))
-            elif envelope.reply_to is not None:
-                envelope.reply_to.set_exception((ActorStopped, ActorStopped(f"{self.path} ended"), None))
-
-
-class _Supervised:
-    """Marks mail that came through the supervised mailbox, and so passes to a successor."""
-
-    __slots__ = ("message",)
-
-    def __init__(self, message: object) -> None:
-        self.message = message

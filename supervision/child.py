@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from peerbus.supervision.policy import RestartType, Strategy
+from peerbus.supervision.runtime import log
 
 if TYPE_CHECKING:
     from peerbus.supervision.runtime import Runtime
@@ -27,7 +28,8 @@ class Child:
     """One supervised worker.
 
     `run` is an async function, an actor class (either is called with `args`), a command as a list of
-    strings, or a `Supervisor`. `shutdown` is how many seconds it gets to stop.
+    strings, or a `Supervisor`. `shutdown` is how many seconds it gets to stop. With `trio`, an async
+    function runs as a trio task even when the application's loop is asyncio.
     """
 
     name: str
@@ -36,11 +38,14 @@ class Child:
     args: tuple[Any, ...] = ()
     restart: RestartType = "permanent"
     shutdown: float = 5.0
+    trio: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or "/" in self.name:
             raise ValueError(f"a child's name must be text without '/', not {self.name!r}")
         _choose("restart", self.restart, RestartType)
+        if not self.shutdown >= 0:
+            raise ValueError(f"shutdown must be 0 or more seconds, not {self.shutdown!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +68,10 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         _choose("strategy", self.strategy, Strategy)
-        if self.intensity < 0 or self.period <= 0 or self.backoff < 0 or self.max_backoff < 0:
+        if not (self.intensity >= 0 and self.period > 0 and self.backoff >= 0 and self.max_backoff >= 0):
             raise ValueError("period must be positive, and intensity and back-off not negative")
+        if self.isolate and self.strategy != "one_for_one":
+            raise ValueError(f"isolate needs one_for_one: {self.strategy} restarts siblings")
         if len({child.name for child in self.children}) < len(self.children):
             raise ValueError("two children have the same name")
 
@@ -87,6 +94,7 @@ class ChildRef(abc.ABC):
     crashes: tuple[float, ...] = ()
     pause: Timer | None = None  # back-off before the next start
     started = False
+    failure: BaseException | None = None  # why it was retired
 
     def __init__(self, runtime: Runtime, parent: SupervisorRef | None, spec: Child) -> None:
         self.runtime = runtime
@@ -104,7 +112,10 @@ class ChildRef(abc.ABC):
 
     def watch(self, watcher: Callable[[BaseException | None], object]) -> None:
         """Call `watcher` once, with the failure if any, when this child will not be restarted."""
-        self._watchers += (watcher,)
+        if self.ended:
+            watcher(self.failure)
+        else:
+            self._watchers += (watcher,)
 
     def walk(self) -> Iterator[ChildRef]:
         yield self
@@ -125,7 +136,11 @@ class ChildRef(abc.ABC):
 
     def retire(self, error: BaseException | None) -> None:
         """Called once the child will not be started again."""
-        self.state = "failed" if error else "stopped"
+        self.state = "stopped" if error is None else "failed"
+        self.failure = error
         watchers, self._watchers = self._watchers, ()
         for watcher in watchers:
-            watcher(error)
+            try:
+                watcher(error)
+            except Exception:
+                log.exception("a watcher of %s raised", self.path)

@@ -20,6 +20,7 @@ _thread = threading.local()  # a thread allows one guest run, so its users share
 
 class _Guest:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
         self.users = 0
         self.leave = trio.Event()
         self.left: Reply[None] = Reply()
@@ -42,6 +43,8 @@ class _Guest:
 @contextlib.asynccontextmanager
 async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
     loop = asyncio.get_running_loop()
+    if (guest := getattr(_thread, "guest", None)) and guest.loop is not loop:
+        raise RuntimeError("a tree that another event loop opened on this thread was never closed")
     while (guest := getattr(_thread, "guest", None)) and guest.leave.is_set():
         await asyncio.sleep(0)  # the last user is still winding it down
     if guest is None:
@@ -54,6 +57,25 @@ async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
         if not guest.users:
             guest.leave.set()
             await outlast(guest.left)
+
+
+class CancelScope:
+    """Cancels a block of the current asyncio task, and swallows only that cancellation."""
+
+    def __enter__(self) -> CancelScope:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._earlier = task.cancelling()
+        self._cancelled = False
+        return self
+
+    def cancel(self) -> None:
+        self._cancelled = self._task.cancel()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        only_ours = self._cancelled and self._task.uncancel() <= self._earlier
+        return only_ours and isinstance(error, asyncio.CancelledError)
 
 
 async def outlast(reply: Reply[T]) -> T:

@@ -12,10 +12,12 @@ import trio
 from peerbus.supervision.child import ChildRef
 from peerbus.supervision.errors import ActorCrashed, ActorStopped
 from peerbus.supervision.reply import Reply
+from peerbus.supervision.runtime import log
 
 Letter = tuple[object, Reply[Any] | None]
 
 _MAX_BACKLOG = 100_000  # mail for an actor that is down; past this its senders must slow down
+_AT_ONCE = 64  # letters of a backlog handled on the spot; the rest go through the queue, so I/O gets its turns
 
 
 class ActorRef(ChildRef):
@@ -28,8 +30,8 @@ class ActorRef(ChildRef):
             reply.hand_on()
         if get_ident() == self.runtime.thread:
             self.queued += 1
-            self.runtime.post(self._arrive, message, reply)
-        elif not self.runtime.post(self.tell, message, reply) and reply is not None:
+            self.runtime.post_here(self._arrive, (message, reply))
+        elif not self.runtime.post(self.deliver, message, reply) and reply is not None:
             reply.fail(ActorStopped(f"{self.path} has stopped"))
 
     async def call(self, message: object, reply: Reply[Any] | None = None) -> Any:
@@ -58,12 +60,27 @@ class ActorRef(ChildRef):
         """Hand over a message now, ahead of the run queue. Only for work that is on that queue."""
         if self.state == "running":
             self.receive(message, reply)
-        elif not self.ended and self.queued < _MAX_BACKLOG:
+            return
+        if reply is not None:
+            reply.hand_on()
+        if self.ended:
+            self._bounce(message, reply)
+        elif (waiting := len(self.backlog or ())) < _MAX_BACKLOG:
             self.shelve([(message, reply)])
-        elif self.ended and self.dead_letters is not None:
-            self.dead_letters(message, reply)
+            if waiting + 1 == _MAX_BACKLOG:
+                log.warning("%s is down with %d messages waiting: more are dropped", self.path, _MAX_BACKLOG)
         elif reply is not None:
-            reply.fail(ActorStopped(f"{self.path} has stopped") if self.ended else self.crashed(None))
+            reply.fail(self.crashed(None))
+
+    def _bounce(self, message: object, reply: Reply[Any] | None) -> None:
+        if self.dead_letters is not None:
+            try:
+                self.dead_letters(message, reply)
+                return
+            except Exception:
+                log.exception("the dead letter handler of %s raised", self.path)
+        if reply is not None:
+            reply.fail(ActorStopped(f"{self.path} has stopped"))
 
     @abc.abstractmethod
     def receive(self, message: object, reply: Reply[Any] | None) -> None:
@@ -77,15 +94,24 @@ class ActorRef(ChildRef):
         self.queued += len(letters)
 
     def unshelve(self) -> None:
+        """Deliver the backlog, ahead of newer mail. Only for work that is on the run queue."""
         letters, self.backlog = self.backlog or [], None
-        self.queued -= len(letters)
-        for letter in letters:
-            self.deliver(*letter)
+        if len(letters) > _AT_ONCE:
+            self.runtime.post_first(self._arrive, letters[_AT_ONCE:])
+        for letter in letters[:_AT_ONCE]:
+            self._arrive(*letter)
 
     def crashed(self, cause: BaseException | None) -> ActorCrashed:
-        error = ActorCrashed(f"{self.path} crashed: {cause!r}" if cause else f"{self.path} is restarting")
+        what = "is restarting" if cause is None else f"crashed: {cause!r}"
+        error = ActorCrashed(f"{self.path} {what}")
         error.__cause__ = cause
         return error
+
+    def unanswered(self, reason: BaseException | None) -> ActorCrashed | ActorStopped:
+        """The error for a call that the ending incarnation held. A sibling's crash is not a stop for good."""
+        if reason is not None or (self.parent is not None and self.parent.will_restart(self)):
+            return self.crashed(reason)
+        return ActorStopped(f"{self.path} has stopped")
 
     def retire(self, error: BaseException | None) -> None:
         super().retire(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import threading
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from trio.lowlevel import Abort, in_trio_task
 
 T = TypeVar("T")
 
+log = logging.getLogger("peerbus.supervision")
+
 
 class Reply(pykka.Future[T]):
     """Resolved once, on the runtime's thread, for one waiter. Later results are ignored."""
@@ -22,6 +25,7 @@ class Reply(pykka.Future[T]):
     value: Any = None
     error: BaseException | None = None
     keeper: dict[Reply[Any], object] | None = None  # the calls of the actor that still owes this one
+    thread: int | None = None  # the loop's, where known: blocking there could never end
     _hook: Callable[[float | None], T] | None = None
 
     def __init__(self, then: Callable[[Reply[T]], object] | None = None) -> None:
@@ -37,7 +41,10 @@ class Reply(pykka.Future[T]):
         then = self._then
         if then is not None:
             self._then = None
-            then(self)
+            try:
+                then(self)
+            except Exception:  # the caller's fault, which must not crash the actor that answered
+                log.exception("a reply's callback raised")
 
     def fail(self, error: BaseException) -> None:
         if not self.done:
@@ -89,11 +96,14 @@ class Reply(pykka.Future[T]):
         """Block until the result is there. Not for the runtime's own thread."""
         if self._hook is not None:
             return self._hook(timeout)
+        if not self.done and self.thread == threading.get_ident():
+            raise RuntimeError("a blocking call here would stop the event loop; await the future")
+        limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
         signal = threading.Lock()
         signal.acquire()
         self._then = lambda _: signal.release()
         try:
-            if not self.done and not signal.acquire(timeout=-1 if timeout is None else timeout):
+            if not self.done and not signal.acquire(timeout=limit):
                 raise pykka.Timeout(f"{timeout} seconds")
         except BaseException:
             self._abort()
@@ -107,6 +117,8 @@ class Reply(pykka.Future[T]):
         self._hook = func
 
     def __await__(self) -> Any:
+        if self._hook is not None:  # nothing ever sets such a future
+            raise TypeError("a future from pykka's map, join or stop can only be read with get()")
         return self.wait().__await__()
 
     __hash__ = object.__hash__

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
-import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +19,8 @@ from peerbus.supervision.timers import Timer, Timers
 
 if TYPE_CHECKING:
     import asyncio
+
+    from peerbus.supervision.guest import CancelScope
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class Runtime:
         self._context = contextvars.copy_context()
         self._interrupt: Callable[[], object] | None = None
         self._interruption: BaseException | None = None
+        self._interruption_raised = False
         self._clock = self.spawn(lambda: self._timers.run(self._due), lambda value, error: None)
 
     def post(self, work: Callable[..., object], *args: Any) -> bool:
@@ -66,6 +68,22 @@ class Runtime:
             self._drain()
         return True
 
+    def post_here(self, work: Callable[..., object], args: tuple[Any, ...]) -> None:
+        """`post` for a caller that knows it is on the runtime's thread. Every message comes this way."""
+        self._queue.append((work, args))
+        if not self._busy:
+            self._drain()
+
+    def post_first(self, work: Callable[..., object], calls: Sequence[tuple[Any, ...]]) -> None:
+        """Queue `work(*args)` for each of `calls`, in order, ahead of all that waits."""
+        self._queue.extendleft((work, args) for args in reversed(calls))
+        if not self._busy:
+            self._drain()
+
+    def check_thread(self) -> None:
+        if get_ident() != self.thread:
+            raise RuntimeError("this belongs to another thread's event loop")
+
     @trio.lowlevel.enable_ki_protection
     def _drain(self) -> None:
         queue = self._queue
@@ -77,7 +95,9 @@ class Runtime:
                 work, args = queue.popleft()
                 try:
                     work(*args)
-                except Exception:
+                except KeyboardInterrupt as error:
+                    self.interrupt(error)
+                except BaseException:  # whoever happens to drain the queue is not to blame
                     log.exception("a callback on the run queue raised")
         finally:
             self._busy = bool(queue)
@@ -98,8 +118,10 @@ class Runtime:
         """Run `action` on the queue after `delay` seconds."""
         return self._timers.add(delay, action)
 
-    def _due(self, timer: Timer) -> None:
-        self.post(self._fire, timer)
+    def _due(self, timers: list[Timer]) -> None:
+        self._queue.extend([(self._fire, (timer,)) for timer in timers])
+        if not self._busy:
+            self._drain()
 
     @staticmethod
     def _fire(timer: Timer) -> None:
@@ -129,40 +151,31 @@ class Runtime:
         from peerbus.supervision.guest import outlast
 
         reply: Reply[T] = Reply()
-        self.spawn(function, lambda value, error: reply.fail(error) if error else reply.set(value))
+        self.spawn(function, lambda value, error: reply.set(value) if error is None else reply.fail(error))
         return await outlast(reply)
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Mark the block of the current task that `interrupt` ends."""
+        """Mark the block of the current task that `interrupt` ends. The block's own error comes first."""
+        self._raise_interruption()
         try:
-            if self.loop is None:
-                with trio.CancelScope() as scope:
-                    self._arm(scope.cancel)
-                    yield
-            else:
-                asyncio = sys.modules["asyncio"]
-                task = asyncio.current_task()
-                self._arm(task.cancel)
-                try:
-                    yield
-                except asyncio.CancelledError:
-                    if self._interruption is None or task.uncancel():
-                        raise
+            with trio.CancelScope() if self.loop is None else _asyncio_scope() as scope:
+                self._interrupt = scope.cancel
+                yield
         finally:
             self._interrupt = None
-        if self._interruption is not None:
-            raise self._interruption
+        self._raise_interruption()
 
-    def _arm(self, interrupt: Callable[[], object]) -> None:
-        if self._interruption is not None:
+    def _raise_interruption(self) -> None:
+        if self._interruption is not None and not self._interruption_raised:
+            self._interruption_raised = True
             raise self._interruption
-        self._interrupt = interrupt
 
     def interrupt(self, error: BaseException) -> None:
         """Cancel the interruptible block, and raise `error` from it."""
         if self._interruption is None:
             self._interruption = error
+            # Not at once: the block's own task may be the one that is draining the queue.
             self.later(0, lambda: self._interrupt and self._interrupt())
 
     async def _close(self) -> None:
@@ -175,6 +188,12 @@ class Runtime:
             if not self._busy:
                 break
         self._clock.cancel()
+
+
+def _asyncio_scope() -> CancelScope:
+    from peerbus.supervision.guest import CancelScope
+
+    return CancelScope()
 
 
 @contextlib.asynccontextmanager
@@ -191,3 +210,4 @@ async def open_runtime() -> AsyncIterator[Runtime]:
             yield runtime
         finally:
             await runtime.complete(runtime._close)
+        runtime._raise_interruption()  # one that came while the block was closing

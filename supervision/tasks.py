@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import logging
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
     import asyncio
 
 Done = Callable[[Any, BaseException | None], object]
+
+log = logging.getLogger("peerbus.supervision")
+
+_running: set[AsyncioTask] = set()  # asyncio holds its tasks only weakly
 
 
 class Cancelled(Exception):
@@ -27,9 +33,7 @@ class TrioTask:
 
     __slots__ = ("_scope",)
 
-    def __init__(
-        self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context
-    ) -> None:
+    def __init__(self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context) -> None:
         self._scope = trio.CancelScope()
         trio.lowlevel.spawn_system_task(self._run, function, done, name="peerbus", context=context)
 
@@ -45,7 +49,10 @@ class TrioTask:
             error = Cancelled()
         except BaseException as raised:
             error = raised
-        done(value, error)
+        try:
+            done(value, error)
+        except Exception:  # raised from a system task, it would end the whole trio run
+            log.exception("a task's callback raised")
 
     def cancel(self) -> None:
         self._scope.cancel()
@@ -62,7 +69,9 @@ class AsyncioTask:
         context: contextvars.Context,
     ) -> None:
         self._done: Done | None = done
-        self._task = loop.create_task(self._run(function), name="peerbus", context=context)
+        # Not create_task: an eager task factory would run the function inside the handler that spawns it.
+        self._task = sys.modules["asyncio"].Task(self._run(function), loop=loop, name="peerbus", context=context)
+        _running.add(self)
         self._task.add_done_callback(self._never_ran)
 
     async def _run(self, function: Callable[[], Awaitable[Any]]) -> None:
@@ -71,13 +80,15 @@ class AsyncioTask:
         except GeneratorExit:
             raise  # the loop was closed under the task: there is nobody to report to
         except BaseException as error:  # SystemExit would stop the application's loop
-            self._report(None, Cancelled() if self._task.cancelling() else error)
+            cancelled = isinstance(error, sys.modules["asyncio"].CancelledError)
+            self._report(None, Cancelled() if cancelled else error)
         else:
             self._report(value, None)
 
     def _report(self, value: Any, error: BaseException | None) -> None:
         done, self._done = self._done, None
         if done is not None:
+            _running.discard(self)
             self._task.remove_done_callback(self._never_ran)
             done(value, error)
 

@@ -47,8 +47,8 @@ class Timers:
             self._sleep.deadline = self._wake_at = when
         return timer
 
-    async def run(self, fire: Callable[[Timer], None]) -> None:
-        """Pass each timer to `fire` when it is due."""
+    async def run(self, fire: Callable[[list[Timer]], None]) -> None:
+        """Pass timers to `fire` when they are due."""
         heap = self._heap
         while True:
             with self._sleep:
@@ -63,5 +63,4 @@ class Timers:
                     due.append(timer)
             self._wake_at = heap[0][0] if heap else math.inf
             self._sleep = trio.CancelScope(deadline=self._wake_at)
-            for timer in due:
-                fire(timer)
+            fire(due)

@@ -13,7 +13,7 @@ from typing import cast
 from peerbus.supervision.child import ChildRef
 from peerbus.supervision.errors import ProcessFailed
 from peerbus.supervision.runtime import log
-from peerbus.supervision.tasks import Task
+from peerbus.supervision.tasks import Cancelled, Task
 from peerbus.supervision.timers import Timer
 
 
@@ -26,7 +26,8 @@ class TaskRef(ChildRef):
 
     def start(self) -> None:
         function = cast("Callable[..., Awaitable[object]]", self.spec.run)
-        self._task = task = self.runtime.spawn_native(
+        spawn = self.runtime.spawn if self.spec.trio else self.runtime.spawn_native
+        self._task = task = spawn(
             lambda: function(*self.spec.args), lambda _, error: self.runtime.post(self._end, task, error)
         )
         self.state = "running"
@@ -48,6 +49,8 @@ class TaskRef(ChildRef):
             self._task = None
             if self._timeout is not None:
                 self._timeout.cancel()
+            if self.state == "stopping" and error is not None and not isinstance(error, Cancelled):
+                log.error("%s raised while ending", self.path, exc_info=error)
             self.exited(self._reason if self.state == "stopping" else error)
 
 
@@ -65,8 +68,17 @@ class ProcessRef(ChildRef):
     def start(self) -> None:
         command = [*cast("Sequence[str]", self.spec.run), *self.spec.args]
         process = self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-        self.runtime.spawn_thread(self.path, lambda: self.runtime.post(self._end, process.wait()))
+        self.runtime.spawn_thread(self.path, lambda: self._watch(process))
         self.state = "running"
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> None:
+        if hasattr(os, "waitid"):
+            # Left unreaped, its pid cannot pass to a stranger before the group has been signalled.
+            with contextlib.suppress(ChildProcessError):  # the application ignores SIGCHLD
+                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        else:
+            process.wait()
+        self.runtime.post(self._end)
 
     def stop(self, reason: BaseException | None) -> None:
         self.state = "stopping"
@@ -81,8 +93,9 @@ class ProcessRef(ChildRef):
             else:
                 os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
 
-    def _end(self, status: int) -> None:
+    def _end(self) -> None:
         self._signal(force=True)
+        status = self._process.wait()
         if self._timeout is not None:
             self._timeout.cancel()
         if self.state == "stopping":
