@@ -27,7 +27,7 @@ class Result(NamedTuple):
     """What a wait or ask returns, and the message to put back if its caller never sees it."""
 
     value: Answer | Message | None
-    took: int | None = None
+    took: Taken | None = None
 
 
 @dataclass(slots=True)
@@ -51,14 +51,10 @@ class _Posted(NamedTuple):
     session: int
 
 
-class _Expired(NamedTuple):
-    id: int
-
-
 class _Forget(NamedTuple):
     id: int
     session: int
-    took: int | None = None
+    took: Taken | None = None
 
 
 class AskCoordinator(BusActor):
@@ -94,7 +90,7 @@ class AskCoordinator(BusActor):
 
     def _arm(self, waiter: _Waiter) -> None:
         if waiter.deadline is not None:
-            waiter.timer = self.later(waiter.deadline - self.bus.runtime.now(), _Expired(waiter.id))
+            waiter.timer = self.later(waiter.deadline - self.bus.runtime.now(), m.Expire(waiter.id))
 
     def _posted(self, message: _Posted) -> None:
         waiter = self._waiters.get(message.id)
@@ -152,7 +148,7 @@ class AskCoordinator(BusActor):
     def _answered(self, message: Answered) -> None:
         waiter = self._waiters.get(message.wait)
         if waiter is None:
-            self.ref.tell(_Forget(message.wait, message.session, message.taken.number))
+            self.ref.tell(_Forget(message.wait, message.session, message.taken))
         else:
             self._hand_over(waiter, message.taken)
 
@@ -163,11 +159,11 @@ class AskCoordinator(BusActor):
             status, ask_id, sender = message.status or "failed", message.ask_id or "", message.sender or ""
             text = message.text if status == "answered" else None
             value = Answer(status, ask_id, ask_id, sender, text, taken.answered_in, message.reason)
-        self._finish(waiter).set(Result(value, taken.number if taken.fresh else None))
+        self._finish(waiter).set(Result(value, taken if taken.at else None))
 
-    def _expired(self, message: _Expired) -> None:
+    def _expired(self, message: m.Expire) -> None:
         waiter = self._waiters.get(message.id)
-        if waiter is not None:
+        if waiter is not None and waiter.deadline is not None:
             with contextlib.suppress(database.Busy):  # a last look, for mail of which nobody could tell us
                 self._offer(Offer(waiter.id, self.bus.name))
             if waiter.id in self._waiters:
@@ -183,6 +179,7 @@ class AskCoordinator(BusActor):
                 waiter.posting.abandoned = True
             self._give_up(waiter).set(Result(None))
         elif result is not None and result.took is not None:
+            message.call.value = result._replace(took=None)  # its turn and its caller may both abandon it
             self.ref.tell(_Forget(message.id, message.session, result.took))
 
     def _finish(self, waiter: _Waiter) -> Reply[Result]:
@@ -229,7 +226,7 @@ class AskCoordinator(BusActor):
         Answered: _answered,
         _Waiter: _take_over,
         _Posted: _posted,
-        _Expired: _expired,
+        m.Expire: _expired,
         _Forget: _forget,
     }
 

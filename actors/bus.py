@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import trio
@@ -119,7 +119,7 @@ class Bus:
 
     def _plant(self, listener: Listener | None) -> None:
         own_children = Supervisor(isolate=True, dynamic=True)
-        listening = [Child("listener", self._in_trio, args=(listener.serve, self._accept))] if listener else []
+        listening = [Child("listener", listener.serve, args=(self._accept,), trio=True)] if listener else []
         plan = Supervisor(
             [
                 Child("allowlist", Allowlist, args=(self,)),
@@ -235,17 +235,8 @@ class Bus:
             self.link(link.peer).tell(m.Adopt(link))
         else:
             name = f"{CLIENT}-{next(self._clients)}"
-            child = Child(name, self._in_trio, args=(client_link.serve, link, self.service), restart="temporary")
+            child = Child(name, client_link.serve, args=(link, self.service), restart="temporary", trio=True)
             self.peers.add(child).watch(lambda _: link.close())
-
-    async def _in_trio(self, function: Callable[..., Awaitable[None]], *args: object) -> None:
-        """A supervised function runs on the application's loop, and links need trio."""
-        ended: Reply[None] = Reply()
-        task = self.runtime.spawn(lambda: function(*args), lambda _, error: ended.fail(error) if error else ended.set())
-        try:
-            await ended.wait()
-        finally:
-            task.cancel()
 
     def notify(self, notice: Notice) -> None:
         """Pass on what a commit has to tell. A host that cannot be told finds it at its next sweep."""

@@ -28,7 +28,7 @@ def start(router: Router, peer: Peer) -> ActorRef:
     """Start the proxy of a session that this host has just come to own."""
     bus, who = router.bus, Who(peer.key, peer.id)
     router.failed_loads.pop(peer.id, None)
-    proxy = bus.sessions.add(Child(peer.id, SessionProxy, args=(bus, who, peer.agent), restart="transient"))
+    proxy = bus.sessions.add(Child(peer.id, SessionProxy, args=(bus, who), restart="transient"))
     assert isinstance(proxy, ActorRef)
     proxy.dead_letters = bus.redirect
     proxy.watch(lambda error: bus.router.tell(m.Unloaded(who, failed=True)) if error else None)

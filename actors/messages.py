@@ -196,6 +196,12 @@ class Abandon(NamedTuple):
     call: Reply[Any]
 
 
+class Expire(NamedTuple):
+    """End a wait or ask now, as its timeout would."""
+
+    id: int
+
+
 class Respond(NamedTuple):
     who: Who
     text: str

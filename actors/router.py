@@ -60,6 +60,7 @@ class Router(BusActor):
         target = self._peer(post.address, fresh=fresh)
         if target is None:
             if sender is None:
+                self._check_size(post)
                 raise lookups.unknown(post.address)
             self.forward(self.bus.allowlist, m.NeedsRules(post))
         elif post.key is not None and (first := inbox.by_key(self.db, post, target.key)):
@@ -71,6 +72,11 @@ class Router(BusActor):
         else:
             self._place(post, sender, target if fresh else self._peer(target.id, fresh=True))
         return None
+
+    def _check_size(self, post: Post) -> None:
+        """For a message that goes no further. Any other is measured against its receiver's limit."""
+        if post.size > self.bus.settings.max_message_bytes:
+            raise checks.too_large("message", post.size, self.bus.settings.max_message_bytes)
 
     def _place(self, post: Post, sender: Peer | None, target: Peer | None) -> None:
         """Decide who gets a message for a session that is not live here."""
@@ -162,8 +168,7 @@ class Router(BusActor):
         try:
             id = directory.resolve(request.address)
         except BusError:
-            if request.size > self.bus.settings.max_message_bytes:
-                raise checks.too_large("message", request.size, self.bus.settings.max_message_bytes) from None
+            self._check_size(request)
             raise
         self.forward(self.ref, request._replace(address=id))
         return None

@@ -48,13 +48,17 @@ class SessionProxy(BusActor):
     _releases: tuple[Reply[Any] | None, ...] = ()
     _drains: tuple[Reply[Any] | None, ...] = ()
 
-    def __init__(self, bus: Bus, who: Who, agent: str | None) -> None:
+    def __init__(self, bus: Bus, who: Who) -> None:
         super().__init__(bus)
         self.who = who
-        self._agent = agent
 
     def on_start(self) -> None:
         self._active_at = self.bus.runtime.now()
+        peer = sessions.by_key(self.db, self.who.key)
+        if peer is None or peer.owner != self.bus.name or peer.agent not in (None, *self.bus.agents.names):
+            self._leave()  # it changed hands while this proxy was down
+            return
+        self._agent = peer.agent
         if not self.ref.restarts:
             self._early = []
         self._load()

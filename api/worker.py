@@ -119,7 +119,7 @@ class FunctionWorker:
             value.close()
             error = TypeError("the agent returned a coroutine; make it an `async def`, and await that")
         if error is None:
-            return Ending(None, None, turn._saved)
+            return Ending(None, None, turn._saved, type(value).__name__)
         log.error("turn %d of %s failed", turn.number, self.profile.who.id, exc_info=error)
         return Ending(None, f"the turn raised {describe(error)}", turn._saved)
 

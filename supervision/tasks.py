@@ -80,7 +80,7 @@ class AsyncioTask:
         except GeneratorExit:
             raise  # the loop was closed under the task: there is nobody to report to
         except BaseException as error:  # SystemExit would stop the application's loop
-            cancelled = isinstance(error, sys.modules["asyncio"].CancelledError)
+            cancelled = isinstance(error, sys.modules["asyncio"].CancelledError) and self._task.cancelling()
             self._report(None, Cancelled() if cancelled else error)
         else:
             self._report(value, None)

@@ -103,6 +103,7 @@ class Ending(NamedTuple):
     text: str | None = None
     failure: str | None = None
     state: bytes | None = None
+    returned: str | None = None  # the type of a result that is not text
 
 
 class Filter(NamedTuple):
@@ -117,7 +118,7 @@ class Taken(NamedTuple):
     message: Message
     number: int
     answered_in: int | None
-    fresh: bool  # False for an outcome that is only read again
+    at: float | None  # when it was taken; None for an outcome that is only read again
 
 
 class Inbox(NamedTuple):

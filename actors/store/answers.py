@@ -26,7 +26,8 @@ def verdict(ending: Ending, max_bytes: int) -> Verdict:
     if ending.failure is not None:
         return Verdict("failed", reason=ending.failure)
     if not text or text.isspace():
-        return Verdict("failed", reason="the turn ended without giving any text")
+        instead = f": it returned a {ending.returned}" if ending.returned else ""
+        return Verdict("failed", reason=f"the turn ended without giving any text{instead}")
     try:
         size = len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError:
@@ -71,7 +72,7 @@ def settle(db: Database, question: Row, verdict: Verdict, host: str | None = Non
             reason,
             now,
         )
-        db.notices.append(Answered(ask, asker, Taken(answer, ask + 1, turn, True)))
+        db.notices.append(Answered(ask, asker, Taken(answer, ask + 1, turn, now)))
     if not direct or waits.any_for(db, asker):
         db.run("UPDATE waits SET target = NULL WHERE session = ? AND ask = ?", (asker, ask))
         if not waits.offer_answer(db, asker, ask) and queued:

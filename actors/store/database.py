@@ -69,6 +69,8 @@ class Database:
         self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
         self.changes = self._connection.changes
         try:
+            # Or SQLite plans a statement anew for each value that could bear on a partial index.
+            self._connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             self._connection.set_busy_handler(_spin)
             self._prepare(path, durability)
         except BaseException:
@@ -76,10 +78,11 @@ class Database:
             raise
 
     def _prepare(self, path: str, durability: str) -> None:
-        version = self.value("PRAGMA user_version")
-        if version > schema.VERSION or (not version and self.value(_FOREIGN)):
-            writer = f"a newer peerbus (format {version}); upgrade" if version else "something else; move it"
-            raise BusError("store-failed", f"{path} was written by {writer}")
+        ((application, version, tables),) = self.all(_HEADER)
+        if (application or version or tables) and application != schema.APPLICATION:
+            raise BusError("store-failed", f"{path} was written by something else; move it, or use another home")
+        if version > schema.VERSION:
+            raise BusError("store-failed", f"{path} was written by a newer peerbus (format {version}); upgrade")
         self.all(
             f"PRAGMA page_size = {_PAGE}; PRAGMA journal_mode = WAL;"
             f"PRAGMA synchronous = {'FULL' if durability == 'power' else 'NORMAL'};"
@@ -89,7 +92,8 @@ class Database:
         if not version:
             with self:
                 if not self.value("PRAGMA user_version"):
-                    self.run(f"{schema.TABLES} PRAGMA user_version = {schema.VERSION}")
+                    self.run(schema.TABLES)
+                    self.run(f"PRAGMA application_id = {schema.APPLICATION}; PRAGMA user_version = {schema.VERSION}")
 
     def all(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         return self.run(sql, values).fetchall()
@@ -129,4 +133,5 @@ class Database:
 
 
 # One statement, so that a host that is creating the tables just now is not taken for a stranger.
-_FOREIGN = "SELECT count(*) FROM sqlite_schema, pragma_user_version WHERE user_version = 0"
+_HEADER = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+    FROM pragma_application_id, pragma_user_version"""

@@ -34,7 +34,7 @@ def count(db: Database, number: int, change: int) -> None:
 
 def dequeue(
     db: Database, numbers: Iterable[int], state: int, *, turn: int | None = None, reason: str | None = None
-) -> None:
+) -> float:
     now = time.time()
     for number in numbers:
         db.run(
@@ -43,6 +43,7 @@ def dequeue(
             (state, turn, now, reason, number),
         )
         count(db, number, -1)
+    return now
 
 
 def requeue(db: Database, key: int, number: int) -> None:

@@ -3,6 +3,7 @@
 from typing import Final
 
 VERSION: Final = 1
+APPLICATION: Final = int.from_bytes(b"pbus")  # in the file's header, so that no other database is taken for ours
 
 # Open states. Queries rely on their order.
 QUEUED: Final = 0
@@ -50,7 +51,7 @@ CREATE TABLE session_data (key INTEGER PRIMARY KEY, settings BLOB, state BLOB, b
 
 -- Sessions that asked their host to restart. They start no turn until they are told how that went.
 CREATE TABLE holds (
-    session INTEGER PRIMARY KEY, host TEXT NOT NULL, turn INTEGER, continues INTEGER NOT NULL, restart TEXT
+    session INTEGER PRIMARY KEY, host TEXT NOT NULL, turn INTEGER, continues INTEGER NOT NULL, restart TEXT NOT NULL
 );
 
 -- Sessions whose host, or next host, has something to look at.

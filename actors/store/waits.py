@@ -98,23 +98,25 @@ def find(db: Database, session: int, wanted: Filter, mailbox: bool) -> int | Non
 
 def take(db: Database, session: int, number: int, turn: int | None, mailbox: bool) -> Taken:
     (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state FROM messages m WHERE id = ?", (number,))
-    taken = Taken(rows.message(row), number, row[8], fresh=row[9] == QUEUED)
-    if taken.fresh:
-        running = None if turn is None else running_turn(db, session)
-        if turn not in (0, running):
-            running = None
-        kept = OWED if taken.message.kind == "question" else RECEIVED
-        rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
-        if mailbox and running is not None:  # an external session, which gets all of its mail this way
-            sql = "UPDATE sessions SET chain = max(chain, (SELECT chain FROM messages WHERE id = ?)) WHERE key = ?"
-            db.run(sql, (number, session))
-    return taken
+    message = rows.message(row)
+    if row[9] != QUEUED:
+        return Taken(message, number, row[8], None)
+    running = None if turn is None else running_turn(db, session)
+    if turn not in (0, running):
+        running = None
+    kept = OWED if message.kind == "question" else RECEIVED
+    now = rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
+    if mailbox and running is not None:  # an external session, which gets all of its mail this way
+        sql = "UPDATE sessions SET chain = max(chain, (SELECT chain FROM messages WHERE id = ?)) WHERE key = ?"
+        db.run(sql, (number, session))
+    return Taken(message, number, row[8], now)
 
 
-def put_back(db: Database, session: int, number: int) -> None:
-    """Undo a take whose caller was cancelled before it saw the message."""
-    sql = f"SELECT 1 FROM messages WHERE id = ? AND state IN ({BORROWED}, {OWED}, {RECEIVED})"
-    if db.one(sql, (number,)) and sessions.by_key(db, session):
+def put_back(db: Database, session: int, taken: Taken) -> None:
+    """Undo a take whose caller was cancelled before it saw the message, unless a cut-off has undone it."""
+    number = taken.number
+    sql = f"SELECT 1 FROM messages WHERE id = ? AND settled_at = ? AND state IN ({BORROWED}, {OWED}, {RECEIVED})"
+    if db.one(sql, (number, taken.at)) and sessions.by_key(db, session):
         rows.requeue(db, session, number)
         if not (number & 1 and offer_answer(db, session, number - 1)):
             rouse(db, session)
