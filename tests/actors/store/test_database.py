@@ -1,0 +1,116 @@
+"""The store as a file: whose it is, who may read it, and what it keeps."""
+
+import os
+import stat
+
+import pytest
+import trio
+
+from peerbus.actors.store import database, schema
+from tests.support import connect, drain, fate, refused, with_settings
+
+DAY = 86400
+
+
+def run_sql(home, sql):
+    home.mkdir(exist_ok=True)
+    with connect(home) as connection:
+        return connection.execute(sql).fetchall()
+
+
+async def assert_refused_and_untouched(home, reopen, cause):
+    before = (home / database.FILE).read_bytes()
+    with refused("store-failed", cause):
+        async with reopen():
+            pass
+    assert (home / database.FILE).read_bytes() == before
+
+
+async def test_a_store_from_a_newer_version_is_refused(home, reopen):
+    async with reopen():
+        pass
+    run_sql(home, f"PRAGMA user_version = {schema.VERSION + 1}")
+    await assert_refused_and_untouched(home, reopen, "newer peerbus")
+
+
+@pytest.mark.parametrize("version", [0, schema.VERSION, 99])
+async def test_another_programs_database_is_refused(home, reopen, version):
+    run_sql(home, f"CREATE TABLE recipes (name); PRAGMA user_version = {version}")
+    await assert_refused_and_untouched(home, reopen, "something else")
+
+
+async def test_a_file_that_is_no_database_is_refused(home, reopen):
+    home.mkdir()
+    (home / database.FILE).write_text("shopping list\n" * 100)
+    await assert_refused_and_untouched(home, reopen, "not a database")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
+@pytest.mark.parametrize("exists", [False, True])
+async def test_folders_and_files_are_private_whatever_the_umask(home, reopen, exists):
+    umask = os.umask(0)
+    try:
+        if exists:
+            home.mkdir()
+        async with reopen() as host:
+            await host.session("ann")
+            modes = {path: stat.S_IMODE(path.stat().st_mode) for path in [home, *home.rglob("*")]}
+            assert modes == {path: 0o700 if path.is_dir() else 0o600 for path in modes}
+            assert home / f"{database.FILE}-wal" in modes
+    finally:
+        os.umask(umask)
+
+
+@pytest.mark.parametrize(("durability", "synchronous"), [("process", 1), ("power", 2)])
+async def test_durability_decides_whether_each_commit_is_synced(reopen, durability, synchronous):
+    async with reopen(durability=durability) as host:
+        assert host._bus.db.value("PRAGMA synchronous") == synchronous
+
+
+async def test_settled_mail_goes_after_thirty_days_and_open_mail_stays(host, ann, bob, worker, puppet, clock):
+    read = await ann.send("bob", "read")
+    owed = await ann.ask("bob", "owed", timeout=0)
+    await drain(bob)
+    queued, running = await ann.send("bob", "queued"), await ann.send("worker", "running")
+    clock.jump(29 * DAY)
+    await trio.sleep(1)
+    assert await fate(ann, read) == "received"
+    clock.jump(2 * DAY)
+    await trio.sleep(1)
+    assert [await fate(ann, sent) for sent in (read, queued, running)] == ["unknown", "queued", "running"]
+    await bob.reply("at last")
+    assert (await ann.wait(ask_id=owed.ask_id)).text == "at last"
+
+
+@with_settings(retention=100)
+async def test_an_unread_answer_is_kept_and_goes_with_its_question_once_read(home, host, ann, clock):
+    await host.session("worker", agent="shout")
+    await host.session("bob")
+    asked = await ann.ask("bob", "well?", timeout=0)
+    await host.cancel("bob")
+    await trio.sleep(200)
+    assert await fate(ann, asked) == "discarded"
+    assert (await ann.wait(ask_id=asked.ask_id)).status == "discarded"
+    await host.ask("worker", "hello")
+    await trio.sleep(200)
+    assert run_sql(home, "SELECT count(*) FROM messages") == [(0,)]
+
+
+@with_settings(retention=1, max_sends_per_window=2)
+async def test_a_short_retention_does_not_open_the_rate_window(ann, bob, clock):
+    for _ in range(3):
+        await ann.send("bob", "one")
+        await ann.send("bob", "two")
+        await drain(bob)
+        await trio.sleep(30)
+        with refused("rate-limited"):
+            await ann.send("bob", "three")
+        await trio.sleep(40)
+
+
+@with_settings(retention=100)
+async def test_retention_gets_through_more_mail_than_one_batch(home, host, ann, bob, clock):
+    for _ in range(1200):
+        await ann.send("bob", "old", supersede=True)
+    await trio.sleep(200)
+    assert run_sql(home, "SELECT count(*) FROM messages") == [(1,)]
