@@ -77,6 +77,9 @@ class SessionRow(NamedTuple):
     owner: str | None
     turn: int
     attempt: int
+    external: bool  # its turns run in a client,
+    busy: bool  # which says that one is running
+    held: bool  # for a restart that it asked for
     queued: int
     waking: int  # of those, all but notes
     queued_at: float | None  # when the oldest of these was sent
@@ -103,7 +106,7 @@ def sessions(db: Database, *, busy_only: bool = False) -> list[SessionRow]:
                 min(iif(state = {QUEUED} AND lane < {NOTE}, CAST(sent_at AS REAL), NULL)) AS queued_at,
                 min(iif(state = {RUNNING}, CAST(settled_at AS REAL), NULL)) AS turn_began
             FROM {INBOX} WHERE {OPEN} AND state <= {RUNNING} GROUP BY target)
-        SELECT id, app, agent, title, cwd, subagent, archived, owner, turn, attempt,
+        SELECT id, app, agent, title, cwd, subagent, archived, owner, turn, attempt, external, busy, held,
             coalesce(queued, 0), coalesce(waking, 0), queued_at, turn_began
         FROM sessions LEFT JOIN mail ON target = key {busy if busy_only else ""} ORDER BY id"""
     )
@@ -272,7 +275,7 @@ _SHAPES: dict[str, tuple[str, str, dict[str, str]]] = {
     "session_data": (
         f"coalesce({_session('key')}, key)",
         _session("key"),
-        {f"unreadable {column}": _fails("is_packed", column) for column in ("settings", "state")},
+        {f"unreadable {column}": _fails("is_packed", column) for column in ("settings", "state", "binding")},
     ),
     "messages": (
         "printf('m%016x', id)",
@@ -303,6 +306,7 @@ _SHAPES: dict[str, tuple[str, str, dict[str, str]]] = {
     "grants": (f"coalesce({_session('target')}, target)", _session("target"), {}),
     "workspace_grants": ("cwd", "NULL", {}),
     "waits": (f"coalesce({_session('session')}, session)", _session("session"), {}),
+    "holds": (f"coalesce({_session('session')}, session)", _session("session"), {}),
     "due": ("id", "id", {}),
 }
 

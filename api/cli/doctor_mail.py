@@ -58,6 +58,13 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
         return _long_turn(found, row, time.time() - row.turn_began)
     if row.archived:
         return Finding("warning", f"{has}, and is archived.", f"`peerbus unarchive {row.id}`.")
+    if row.held:
+        fix = "It goes on once its host has started again; if that failed, start the host by hand."
+        return Finding("warning", f"{has}, and is held for a restart that it asked for.", fix)
+    if row.external:
+        why = "is not open" if host is None else "is in mid-turn" if row.busy else "has not taken it"
+        fix = f"Open that session in {row.app}, and have it read its mail."
+        return Finding("warning", f"{has}. It runs in a client, which {why}.", fix)
     if row.agent is None:
         name = "" if row.id == ids.CLI else f" --as {row.id}"
         fix = f"Read with `peerbus wait{name}`, or discard with `peerbus cancel {row.id}`."

@@ -75,9 +75,10 @@ def _show(console: Console, entry: Entry) -> bool:
     mode = _MODES.get(entry.lane, "followup")
     text = f"({entry.reason}) {entry.text}" if entry.reason else entry.text
     excerpt = " ".join(text[:_EXCERPT].split()) + "…" * (len(text) > _EXCERPT)
+    nobody = "(bus)" if entry.kind == "notice" else "(user)"
     columns = [
         (tables.cell(time.strftime("%m-%d %H:%M:%S", time.localtime(entry.sent_at)), "dim"), 0),
-        (tables.cell(f"{entry.sender or '(user)'} → {entry.target or '(user)'}", "bold"), 22),
+        (tables.cell(f"{entry.sender or nobody} → {entry.target or '(user)'}", "bold"), 22),
         (tables.cell(entry.kind if mode == "followup" else mode), 8),
         (tables.state(entry.state), 9),
         (tables.cell(excerpt), 0),

@@ -59,13 +59,15 @@ def _anywhere(args: Namespace, request: Fields, key: str | None = None) -> Field
 
 
 def _key(args: Namespace) -> str:
-    return str(args.key or f"cli-{os.urandom(12).hex()}")
+    return f"cli-{os.urandom(12).hex()}" if args.key is None else str(args.key)
 
 
 def _add_letter(parser: ArgumentParser, what: str) -> None:
     parser.add_argument("target", metavar="TARGET", help="a session's id, id prefix or title")
     options.add_text(parser, what)
-    parser.add_argument("--key", help="any text; repeating the command with the same key delivers nothing twice")
+    parser.add_argument(
+        "--key", type=options.filled, help="any text; repeating the command with the same key delivers nothing twice"
+    )
 
 
 def _add_timeout(parser: ArgumentParser) -> None:
@@ -159,8 +161,10 @@ def _deliver(args: Namespace, message: Fields, again: str) -> int:
 
 
 def wait_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--sender", "--from", metavar="SESSION", help="only a message from this session")
-    parser.add_argument("--ask-id", metavar="ID", help="only the answer to this question of yours")
+    parser.add_argument(
+        "--sender", "--from", metavar="ID", type=options.filled, help="only a message from this session"
+    )
+    parser.add_argument("--ask-id", metavar="ID", type=options.filled, help="only the answer to this question of yours")
     _add_timeout(parser)
     options.add_identity(parser)
 
@@ -189,7 +193,7 @@ def run_wait(args: Namespace) -> int:
 
 def reply_arguments(parser: ArgumentParser) -> None:
     options.add_text(parser, "the answer")
-    parser.add_argument("--ask-id", metavar="ID", help="which question, if you hold more than one")
+    parser.add_argument("--ask-id", metavar="ID", type=options.filled, help="which question, if you hold more than one")
     options.add_identity(parser)
 
 

@@ -115,7 +115,7 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 def _add_home(parser: argparse.ArgumentParser) -> None:
     help = "the bus's folder (default: $PEERBUS_HOME, else ~/.peerbus)"
-    parser.add_argument("--home", metavar="DIR", type=options.path, help=help)
+    parser.add_argument("--home", metavar="DIR", type=options.filled, help=help)
 
 
 def _overview(words: list[str]) -> int:

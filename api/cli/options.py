@@ -9,10 +9,10 @@ from peerbus.actors.domain.errors import BusError, shown
 from peerbus.transport.codec import MAX_FRAME
 
 
-def path(word: str) -> str:
-    # An unset shell variable must not come to mean the current folder, or the user's own home.
+def filled(word: str) -> str:
+    # An unset shell variable must not come to mean the user's own home, the current folder, or any message.
     if not word:
-        raise argparse.ArgumentTypeError("the path is empty")
+        raise argparse.ArgumentTypeError("it is empty")
     return word
 
 

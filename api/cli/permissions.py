@@ -17,7 +17,7 @@ def allow_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sender", metavar="SENDER", nargs="?", help="the session that writes: its id or id prefix")
     parser.add_argument("target", metavar="TARGET", nargs="?", help="the session that is written to")
     help = "all root sessions in this folder, present and future, to each other"
-    parser.add_argument("--workspace", metavar="DIR", type=options.path, help=help)
+    parser.add_argument("--workspace", metavar="DIR", type=options.filled, help=help)
 
 
 revoke_arguments = allow_arguments

@@ -51,7 +51,7 @@ def new_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", nargs="?", help="1 to 128 of A-Z a-z 0-9 . _ : - (default: a fresh one)")
     parser.add_argument("--agent", metavar="NAME", help="one of the config's [agents.NAME], for `peerbus serve` to run")
     parser.add_argument("--title", help="another address for it, and what rosters show")
-    parser.add_argument("--cwd", metavar="DIR", type=options.path, help="its workspace")
+    parser.add_argument("--cwd", metavar="DIR", type=options.filled, help="its workspace")
     parser.add_argument("--subagent", action="store_true", default=None, help="keep it out of workspace grants")
     parser.add_argument("--settings", metavar="JSON", type=_json_object, help="what its agent gets as turn.settings")
 

@@ -26,7 +26,7 @@ class Seen(NamedTuple):
 
     @property
     def status(self) -> str:
-        if self.host is not None and self.row.turn_began is not None:
+        if self.host is not None and (self.row.busy or self.row.turn_began is not None):
             return "running"
         return "archived" if self.row.archived else "stored" if self.host is None else "idle"
 

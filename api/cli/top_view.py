@@ -16,7 +16,8 @@ from peerbus.cli import output, tables
 
 Fields = Mapping[str, Any]
 
-_TREE_LINES = 10  # a host's heading and fixed children, with the blank line above
+_FRAME_LINES = 6  # the summary, the headings, "and N more", and two blank ones
+_OTHER_WAITERS = 3  # lines; they give way to the sessions
 _UNREACHED = {
     "suspended": "suspended: kill -CONT {pid}",
     "silent": "not answering",
@@ -28,7 +29,12 @@ def draw(snapshot: Fields, width: int, height: int | None = None) -> RenderableT
     """With a `height`, long lists are cut to fit it, and what needs attention comes first."""
     sessions = sorted(snapshot["sessions"], key=lambda row: (row["status"] != "running", -row["queued"], row["id"]))
     hosts = [host for host in snapshot["hosts"] if host["app"] is not None]
-    rows = len(sessions) if height is None else min(len(sessions), max((height - 4) // 2, 1))
+    # A waiter with no row of its own: a mailbox of the command line, or an application.
+    others = sorted({wait["session"] or "" for wait in snapshot["waits"]} - {row["id"] for row in sessions})
+    rows, spare = len(sessions), None
+    if height is not None:
+        others = others[:_OTHER_WAITERS]
+        rows, spare = _share(height - _FRAME_LINES - len(others), len(sessions), hosts)
     parts: list[RenderableType] = [_summary(snapshot, hosts, height is not None), Text()]
     if sessions:
         parts.append(_sessions(sessions[:rows], snapshot["waits"], width))
@@ -36,14 +42,19 @@ def draw(snapshot: Fields, width: int, height: int | None = None) -> RenderableT
             parts.append(Text(f"and {len(sessions) - rows} more", "dim"))
     else:
         parts.append(Text("No session is live or has mail.", "dim"))
-    # A waiter that has no row above: a mailbox of the command line, or an application.
-    listed = {row["id"] for row in sessions}
-    others = sorted({wait["session"] or "" for wait in snapshot["waits"]} - listed)
-    for id in others if height is None else others[:3]:
+    for id in others:
         parts.append(Text.assemble(tables.cell(id or "(user)"), " waits on ", _waits(snapshot["waits"], id or None)))
-    spare = None if height is None else max(height - rows - len(parts) - _TREE_LINES, 2)
     trees = [_tree(host, spare) for host in hosts]
     return Group(*parts, Text(), Columns(trees, padding=(1, 4)) if trees else Text("No host is running.", "dim"))
+
+
+def _share(lines: int, sessions: int, hosts: Sequence[Fields]) -> tuple[int, int]:
+    """How many sessions to list, and how many nested children in each tree. The trees get a third at least."""
+    depths = [Counter("/" in child["path"] for child in host["tree"] or ()) for host in hosts]
+    free = lines - max((depth[False] for depth in depths), default=0)
+    nested = max((depth[True] for depth in depths), default=0)
+    rows = min(sessions, max(free - min(nested, free // 3), 1))
+    return rows, max(free - rows, 0)
 
 
 def _summary(snapshot: Fields, hosts: Sequence[Fields], live: bool) -> Text:

@@ -1,0 +1,125 @@
+"""Runs `peerbus` as a user does: in real processes, on a throw-away home."""
+
+import contextlib
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import apsw
+import psutil
+
+PATIENCE = 30  # seconds for something that must happen; only a failing test waits that long
+COMMAND = [sys.executable, "-m", "peerbus"]
+
+CONFIG = """
+[[allow]]
+from = "*"
+to = "*"
+""" + "".join(
+    f'[agents.{name}]\npython = "cli_agents:{name}"\n[sessions.{name}]\nagent = "{name}"\n'
+    for name in ("echo", "gated", "deputy")
+)
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
+
+
+class Shell:
+    def __init__(self, home, folder):
+        self.home = home
+        self.folder = folder
+        self._children = []
+        self._detached = []
+        shutil.copy(Path(__file__).with_name("cli_agents.py"), folder)
+
+    def configure(self, settings="", tables=CONFIG):
+        self.home.mkdir(mode=0o700, exist_ok=True)
+        (self.home / "config.toml").write_text(f"{settings}\n{tables}")
+        (self.home / "config.toml").chmod(0o600)
+
+    def start(self, *words, env=None, command=COMMAND, **options):
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        environment = {**os.environ, "PEERBUS_HOME": str(self.home), **(env or {})}
+        child = subprocess.Popen([*command, *words], cwd=self.folder, env=environment, **streams | options)
+        self._children.append(child)
+        return child
+
+    def finish(self, child, code=0, stdin=None):
+        """Its output and its error output, once it has ended with `code`."""
+        out, err = ((data or b"").decode() for data in child.communicate(stdin, timeout=PATIENCE))
+        assert child.returncode == code, (child.returncode, out, err)
+        return out, err
+
+    def run(self, *words, code=0, stdin=None, **options):
+        out, err = self.finish(self.start(*words, **options), code, stdin)
+        assert "Traceback" not in err
+        return out, err
+
+    def __call__(self, *words, **options):
+        return self.run(*words, **options)[0]
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options))
+
+    def refusal(self, *words, **options):
+        return self.json(*words, code=1, **options)["code"]
+
+    def serve(self, *words):
+        """A foreground serve that is ready."""
+        child = self.start("serve", "--json", *words)
+        assert child.stdout.readline(), child.stderr.read()
+        return child
+
+    def detach(self):
+        self._detached.append(psutil.Process(self.json("serve", "--detach")["pid"]))
+        return self._detached[-1]
+
+    @contextlib.contextmanager
+    def on_terminal(self, *words):
+        """Gives the process, a function that reads its screen until some text has come, and the terminal."""
+        ours, theirs = pty.openpty()
+        child = self.start(*words, stdin=theirs, stdout=theirs, env={"TERM": "xterm", "COLUMNS": "110", "LINES": "40"})
+        os.set_blocking(ours, False)
+        seen = bytearray()
+
+        def shows(text):
+            with contextlib.suppress(BlockingIOError):
+                seen.extend(os.read(ours, 1 << 16))
+            return text.encode() in seen
+
+        try:
+            yield child, lambda text: until(lambda: shows(text)) and seen.decode(errors="replace"), ours
+        finally:
+            os.close(ours)
+            os.close(theirs)
+
+    def sql(self, statement, *values):
+        with contextlib.closing(apsw.Connection(str(self.home / "bus.db"))) as db:
+            db.set_busy_timeout(PATIENCE * 1000)
+            return db.execute(statement, values).fetchall()
+
+    def until_waiting(self, count=1):
+        until(lambda: self.sql("SELECT count(*) FROM waits") == [(count,)])
+
+    def turns(self):
+        path = self.folder / "turns"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def close(self):
+        running = [psutil.Process(child.pid) for child in self._children if child.poll() is None]
+        for process in [*self._detached, *(below for above in running for below in above.children(recursive=True))]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        for child in self._children:
+            with child:
+                child.kill()
