@@ -15,6 +15,8 @@ from peerbus.cli.finding import Finding
 
 def store(home: str) -> Iterator[Finding]:
     path = os.path.join(home, database.FILE)
+    if os.path.exists(path) and not os.access(path, os.R_OK | os.W_OK):  # it may well be sound
+        raise PermissionError(f"you may not open {path}")
     replace = (
         f"Stop every host, and move {path}* away. Then restore a backup, save what "
         f"`sqlite3 {database.FILE} .recover` can, or let the next host start an empty store."

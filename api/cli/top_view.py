@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.columns import Columns
@@ -65,7 +67,9 @@ def _summary(snapshot: Fields, hosts: Sequence[Fields], live: bool) -> Text:
         f"{sum(row['status'] == 'running' for row in sessions)} running",
         f"{sum(row['queued'] for row in sessions)} queued",
     ]
-    parts = [Text("peerbus", "bold"), Text(", ".join(counts)), tables.cell(snapshot["home"], "dim")]
+    home, user = Path(snapshot["home"]), os.path.expanduser("~")
+    place = "~" / home.relative_to(user) if home.is_relative_to(user) else home
+    parts = [Text("peerbus", "bold"), Text(", ".join(counts)), tables.cell(place, "dim")]
     return Text("  ", no_wrap=True, overflow="ellipsis").join([*parts, Text("q quits", "dim")] if live else parts)
 
 
