@@ -22,6 +22,8 @@ from peerbus.actors.store.database import Answered, Offer
 from peerbus.supervision import Reply
 from peerbus.supervision.timers import Timer
 
+_CONFIRM = 0.05  # seconds that handed answers wait to be confirmed in one commit
+
 
 class Result(NamedTuple):
     """What a wait or ask returns, and the message to put back if its caller never sees it."""
@@ -52,14 +54,18 @@ class _Posted(NamedTuple):
 
 
 class _Forget(NamedTuple):
-    id: int
-    session: int
+    """Remove a wait from the store. With no id, only confirm what was handed over."""
+
+    id: int = 0
+    session: int = 0
     took: Taken | None = None
 
 
 class AskCoordinator(BusActor):
     def on_start(self) -> None:
         self._waiters: dict[int, _Waiter] = {}
+        if self.bus.taken is not None and self.bus.taken.unconfirmed:
+            self.ref.tell(_Forget())
 
     def _ask(self, message: m.Ask) -> None:
         question, timeout = message
@@ -69,7 +75,7 @@ class AskCoordinator(BusActor):
         now = bus.runtime.now()
         self._keep(_Waiter(question.id, question.sender, Filter(None, question.id), timeout, now, posting, True))
         longest = self._limited(timeout, max(settings.wait_timeout, settings.ask_busy_timeout))
-        bus.router.tell(question._replace(waiter=bus.name, patience=longest), posting)
+        bus.router.tell(question.awaited(bus.name, longest), posting)
 
     def _wait(self, message: m.Wait) -> None:
         waiter = _Waiter(*message, self.bus.runtime.now())
@@ -152,6 +158,20 @@ class AskCoordinator(BusActor):
         else:
             self._hand_over(waiter, message.taken)
 
+    def _handed(self, message: m.Handed) -> None:
+        """From another host. If the waiter has left, forgetting it puts the answer back."""
+        waiter, log = self._waiters.get(message.taken.number - 1), self.bus.taken
+        if waiter is None:
+            return
+        if log is not None:
+            with contextlib.suppress(OSError):
+                log.add(waiter.id)
+                self._hand_over(waiter, message.taken)
+                if len(log.unconfirmed) == 1:
+                    self.later(_CONFIRM, _Forget())
+                return
+        self.ref.tell(Offer(waiter.id, self.bus.name))  # then the store must have the take first
+
     def _hand_over(self, waiter: _Waiter, taken: Taken) -> None:
         message = taken.message
         value: Answer | Message = message
@@ -193,10 +213,15 @@ class AskCoordinator(BusActor):
         return self._finish(waiter)
 
     def _forget(self, message: _Forget) -> None:
+        log = self.bus.taken
         with self.db as db:
+            if log is not None and log.unconfirmed:  # first, or ending the wait would put its answer back
+                waits.confirm_taken(db, log.unconfirmed)
             waits.end(db, message.session, message.id)
             if message.took is not None:
                 waits.put_back(db, message.session, message.took)
+        if log is not None:
+            log.confirmed()
 
     def _poll(self, _: m.Poll) -> None:
         found: dict[tuple[int, Filter], bool] = {}
@@ -224,6 +249,7 @@ class AskCoordinator(BusActor):
         m.Poll: _poll,
         Offer: _offer,
         Answered: _answered,
+        m.Handed: _handed,
         _Waiter: _take_over,
         _Posted: _posted,
         m.Expire: _expired,

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import trio
 
-from peerbus.actors import client_link, home, lifecycle, peer_link
+from peerbus.actors import client_link, handed, home, lifecycle, peer_link
 from peerbus.actors import messages as m
 from peerbus.actors.agents import Agents
 from peerbus.actors.allowlist import Allowlist
@@ -25,7 +25,7 @@ from peerbus.actors.rate_limiter import RateLimiter
 from peerbus.actors.restart_coordinator import RestartCoordinator
 from peerbus.actors.restarts import Restarts
 from peerbus.actors.router import Router, uncertain
-from peerbus.actors.store import database, inbox, ownership, sessions
+from peerbus.actors.store import database, inbox, ownership, sessions, waits
 from peerbus.actors.store.database import Answered, Database, Look, Notice
 from peerbus.actors.write_queue import PATIENCE, WriteQueue, store_busy
 from peerbus.supervision import ActorRef, Child, Reply, Supervisor, SupervisorRef, locks
@@ -50,6 +50,7 @@ class Bus:
     db: Database
     name: str
     service: client_link.Service
+    taken: handed.TakenLog | None = None
 
     def __init__(
         self, runtime: Runtime, folder: str, app: str | None, agents: Agents, keywords: Mapping[str, Any]
@@ -98,10 +99,14 @@ class Bus:
         listener = Listener(self.home, slot, self.name) if self.settings.cross_process else None
         if listener is not None:
             self._cleanup.callback(listener.close)
+            if self.settings.durability == "process":  # the log is not synced
+                self.taken = handed.TakenLog(self.home, slot)
+                self._cleanup.callback(self.taken.close)
         policy = json.dumps(settings.to_policy(self.keywords), sort_keys=True)
 
         def record() -> int:
             with self.db as db:
+                waits.confirm_taken(db, handed.taken_by(self.home, slot))
                 ownership.join(
                     db,
                     slot,
@@ -194,6 +199,7 @@ class Bus:
     def _leave(self) -> None:
         self.db.on_notice = lambda notice: None  # the others' sweeps pick up what we leave
         with self.db as db:
+            waits.confirm_taken(db, self.taken.unconfirmed if self.taken else ())
             ownership.remove(db, self.name, clean=True)
 
     # Finding actors.
@@ -240,11 +246,11 @@ class Bus:
 
     def notify(self, notice: Notice) -> None:
         """Pass on what a commit has to tell. A host that cannot be told finds it at its next sweep."""
-        if isinstance(notice, Answered):
-            self.ask_coordinator.tell(notice)
-            return
         host = notice.owner if isinstance(notice, Look) else notice.host
-        if host is None or host == self.name:
+        if isinstance(notice, Answered) and host == self.name:
+            # Ahead of all else: in between, its ask could time out, or find the answer by itself as well.
+            self.runtime.post_first(self.ask_coordinator.deliver, [(notice, None)])
+        elif host is None or host == self.name:
             (self.router if isinstance(notice, Look) else self.ask_coordinator).tell(notice)
         elif self.settings.cross_process and not self.peers.ended:
             self.link(host).tell(notice)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from peerbus.actors import home
+from peerbus.actors import handed, home
 from peerbus.actors.domain.rulebook import FILE_ONLY, Policy
-from peerbus.actors.store import ownership
+from peerbus.actors.store import ownership, waits
 from peerbus.actors.store.ownership import HostRow
 from peerbus.supervision import locks
 from peerbus.transport import endpoints
@@ -40,9 +40,12 @@ class Census:
 
     def reap(self, name: str) -> None:
         """Free what a dead host held."""
+        host = self.hosts.get(name)
         with self._bus.db as db:
+            if host is not None:
+                waits.confirm_taken(db, handed.taken_by(self._bus.home, host.slot))
             ownership.remove(db, name)
-        host = self.hosts.pop(name, None)
+        self.hosts.pop(name, None)
         if host is not None and locks.acquire(lock := home.slot_lock(self._bus.home, host.slot)):
             try:
                 endpoints.remove(self._bus.home, host.slot)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator
@@ -17,7 +18,7 @@ from peerbus.actors.domain.rulebook import Rulebook
 from peerbus.actors.domain.rules import Scope
 from peerbus.actors.store import grants, sessions
 from peerbus.actors.store.database import Row
-from peerbus.actors.store.listing import END, Listing
+from peerbus.actors.store.listing import END, Listing, few_are_owned
 
 if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
@@ -42,16 +43,16 @@ class Directory:
         self._caller = caller
         self._census = Census(bus)
         self._everything = bus.settings.roster_scope == "all"
-        self._granted = grants.targets(bus.db, caller.key)
+        self._has_grants = grants.any_from(bus.db, caller.key)
+        self._listing = functools.partial(Listing, bus.db, caller.key if self._has_grants else None)
         self._workspace = caller.cwd if grants.in_granted_workspace(bus.db, caller) else None
         self._homes: dict[tuple[str | None, ...], tuple[Scope, bool, bool]] = {}
 
     def resolve(self, address: str) -> str:
         """The one visible session with this id prefix, or else with this title."""
-        db = self._bus.db
-        searches = [Listing(db, "").titled(address)]
+        searches = [self._listing().titled(address)]
         if ids.is_session_id(address):
-            searches.insert(0, self._candidates(Listing(db, address, address + END)))
+            searches.insert(0, self._candidates(self._listing(address, address + END)))
         for rows in searches:
             found = [row.id for row in itertools.islice(self._visible(rows), MAX_CANDIDATES + 1)]
             if len(found) > 1:
@@ -71,20 +72,24 @@ class Directory:
         start = "" if after in (None, me) else str(after)
         groups: list[Iterable[RosterRow]] = []
         if after is None:
-            groups.append(self._visible(Listing(db, "").among([me])))
+            groups.append(self._visible(self._listing().among([me])))
         if not in_stored:
-            groups.append(self._visible(self._candidates(Listing(db, start, owned=True)), live=True))
-        groups.append(self._visible(self._candidates(Listing(db, start if in_stored else "")), live=False))
+            groups.append(self._visible(self._candidates(self._listing(start, owned=True)), live=True))
+        groups.append(self._visible(self._candidates(self._listing(start if in_stored else "")), live=False))
         return list(itertools.islice(itertools.chain(*groups), limit and min(limit, 2**62)))
 
     def _candidates(self, listing: Listing) -> Iterator[Row]:
         """All that any rule or grant could open to the caller, without reading the rest."""
+        if listing.owned and few_are_owned(self._bus.db):
+            return listing.with_prefix("")
         scopes = [self._rules.scope(policy, self._caller) for policy in self._census.policies()]
         prefixes = {prefix for scope in scopes for prefix in scope.prefixes}
         if self._everything or "" in prefixes:
             return listing.with_prefix("")
-        named = self._granted.union([self._caller.id], *(scope.ids for scope in scopes))
-        sources = [listing.among(named), *map(listing.with_prefix, prefixes)]
+        named = [[self._caller.id], *(scope.ordered for scope in scopes)]
+        sources = [*map(listing.among, named), *map(listing.with_prefix, prefixes)]
+        if self._has_grants:
+            sources.append(listing.granting())
         if self._caller.cwd and (self._workspace or any(scope.cwd for scope in scopes)):
             sources.append(listing.in_folder(self._caller.cwd))
         by_id = itemgetter(0)
@@ -92,15 +97,15 @@ class Directory:
 
     def _visible(self, rows: Iterable[Row], *, live: bool | None = None) -> Iterator[RosterRow]:
         """With `live` set, only that group, and without the caller."""
-        me, homes, granted, workspace = self._caller.id, self._homes, self._granted, self._workspace
-        for id, title, cwd, subagent, app, agent, owner, running in rows:
+        me, homes, workspace = self._caller.id, self._homes, self._workspace
+        for id, title, cwd, subagent, app, agent, owner, running, granted in rows:
             scope, is_live, remote = homes.get((app, agent, owner)) or self._home(app, agent, owner)
             you = id == me
             if live is not None and (you or is_live is not live):
                 continue
             allowed = not you and (
                 scope.covers(id, cwd, subagent)
-                or id in granted
+                or granted == 1
                 or (workspace is not None and cwd == workspace and not subagent)
             )
             if allowed or you or self._everything:

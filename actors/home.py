@@ -22,7 +22,7 @@ def folder(path: object, name: str = "cwd", *, base: str = "") -> str:
     text = checks.label(os.fspath(path) if isinstance(path, os.PathLike) else path, name, checks.MAX_PATH)
     if "\0" in text:
         raise checks.invalid(f"{name} is not a path: {shown(text)}")
-    return os.path.realpath(os.path.join(base, os.path.expanduser(text)))
+    return checks.label(os.path.realpath(os.path.join(base, os.path.expanduser(text))), name, checks.MAX_PATH)
 
 
 def with_real_folders(rules: Iterable[Rule], base: str = "") -> list[Rule]:
@@ -64,6 +64,8 @@ class ConfigFile:
 
     def refresh(self) -> bool:
         """Take up an edit, and say whether there was one. A broken edit raises."""
+        if self._stamp is None and not os.access(self.path, os.F_OK):  # every send comes by: spare it an exception
+            return False
         stamp = self._stat()
         if stamp == self._stamp:
             return False

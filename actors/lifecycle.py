@@ -35,9 +35,11 @@ def start(router: Router, peer: Peer) -> ActorRef:
     return proxy
 
 
-def redirect(bus: Bus, message: object, reply: Reply[Any] | None) -> None:
-    """Deal with mail for a proxy that has gone."""
-    if isinstance(message, Cleared | m.Resume):
+def redirect(bus: Bus, message: object, reply: Reply[Any] | None, failure: BusError | None = None) -> None:
+    """Deal with mail for a proxy that has gone, or whose load ended in `failure`."""
+    if failure is not None and reply is not None and isinstance(message, Cleared | m.Resume | m.Opened):
+        reply.fail(failure)
+    elif isinstance(message, Cleared | m.Resume):
         bus.router.tell(message.post._replace(tries=message.post.tries + 1), reply)
     elif isinstance(message, m.Opened):
         bus.router.tell(message.request, reply)
@@ -82,6 +84,8 @@ def open_session(router: Router, message: m.Open) -> Profile:
         if known is not None and (lookups.ours(bus, known).app is not None or details.agent is None):
             app = known.app
         peer = sessions.save(db, id, app, details)
+        if message.app is not None:
+            ownership.introduce(db, message.app, bus.name)
         runnable = bus.can_load(peer) or (peer.agent is None and app is not None and app == bus.app)
         owned = runnable and not peer.archived and sessions.own(db, peer.key, bus.name, pinned=True)
         if not owned and known is not None and known.version != peer.version and (peer.owner or details.agent):

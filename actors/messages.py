@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from peerbus.actors.domain.mail import Filter, Peer, Post, Who
+    from peerbus.actors.domain.mail import Filter, Peer, Post, Taken, Who
     from peerbus.actors.domain.rulebook import Policy, Rulebook
     from peerbus.actors.domain.settings import Settings
     from peerbus.actors.store.inbox import Cleared
@@ -208,6 +208,12 @@ class Respond(NamedTuple):
     size: int
     ask: int | None
     turn: int | None
+
+
+class Handed(NamedTuple):
+    """Another host has committed an answer as taken by an ask that waits here."""
+
+    taken: Taken
 
 
 class Poll(NamedTuple):

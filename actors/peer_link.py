@@ -18,7 +18,7 @@ from peerbus.actors import wire
 from peerbus.actors.base import BusActor, Handlers, log
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Committed, Post
-from peerbus.actors.store.database import Look, Offer
+from peerbus.actors.store.database import Answered, Look, Notice, Offer
 from peerbus.supervision import Reply
 from peerbus.supervision.tasks import Task
 from peerbus.supervision.timers import Timer
@@ -29,7 +29,7 @@ from peerbus.transport.link import Link, dial
 if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
 
-_LINGER = 0.002  # seconds that an ask's receipt waits to share a write, and a wake-up, with its answer
+_LINGER = 0.005  # seconds that an ask's receipt waits to share a write, and a wake-up, with its answer
 _MAX_UNDIALED = 10_000  # frames that wait for the connection
 
 
@@ -53,7 +53,7 @@ class _Overdue(NamedTuple):
 
 
 class _Flush(NamedTuple):
-    pass
+    lingered: bool
 
 
 class _Request(NamedTuple):
@@ -72,7 +72,7 @@ class PeerLink(BusActor):
         self._requests: dict[int, _Request] = {}
         self._drains: list[Reply[Any] | None] = []
         self._silent = False  # it missed a deadline, so senders need not wait for another
-        self._lingering = False
+        self._lingering = self._flushing = False
 
     def on_stop(self) -> None:
         if self._dialing is not None:
@@ -89,18 +89,24 @@ class PeerLink(BusActor):
         link, ref = message.link, self.ref
         self._links.append(link)
         self.bus.runtime.spawn(
-            lambda: link.run(lambda frames: ref.tell(_Frames(frames))),
+            lambda: link.run(lambda frames: ref.tell(_Frames(frames)), self.bus.runtime.loop),
             lambda _, error: ref.tell(_Lost(self, error)),
         )
         frames, self._undialed, self._silent = self._undialed, [], False
         for frame in frames:
             self._send(frame)
 
-    def _send(self, frame: wire.Frame, *, flush: bool = True) -> bool:
-        """False if the frame will never be sent."""
+    def _send(self, frame: wire.Frame, *, lazily: bool = False) -> bool:
+        """False if the frame will never be sent. Frames that are ready together share a write."""
         if self._links:
             with contextlib.suppress(TransportError):
-                self._links[0].send(frame, flush=flush)
+                self._links[0].send(frame, flush=not (lazily or self.ref.queued))
+                if lazily and not self._lingering:
+                    self._lingering = True
+                    self.later(_LINGER, _Flush(lingered=True))
+                elif not lazily and self.ref.queued and not self._flushing:
+                    self._flushing = True
+                    self.ref.tell(_Flush(lingered=False))
                 return True
             return False
         if self._dialing is None:
@@ -184,8 +190,8 @@ class PeerLink(BusActor):
         elif reply is not None:
             reply.set(Committed(*fields) if fields else None)
 
-    def _notice(self, notice: Look | Offer) -> None:
-        self._send(["look", notice.id] if isinstance(notice, Look) else ["offer", notice.wait])
+    def _notice(self, notice: Notice) -> None:
+        self._send(wire.from_notice(notice))
 
     # Their requests.
 
@@ -201,6 +207,8 @@ class PeerLink(BusActor):
             if name == "post":
                 post = wire.to_post(frame)
                 bus.router.tell(post, Reply(functools.partial(self._served, post.id, post.waiter is not None)))
+            elif name == "answer":
+                bus.ask_coordinator.tell(m.Handed(wire.to_taken(frame)))
             elif name == "offer":
                 bus.ask_coordinator.tell(Offer(frame[1], bus.name))
             elif name == "look":
@@ -216,17 +224,17 @@ class PeerLink(BusActor):
     def _respond(self, message: _Served) -> None:
         id, lazily, result = message
         if result.error is None:
-            self._send(wire.from_result(id, result.value), flush=not lazily)
-            if lazily and not self._lingering:
-                self._lingering = True
-                self.later(_LINGER, _Flush())
+            self._send(wire.from_result(id, result.value), lazily=lazily)
         elif isinstance(result.error, BusError):
             self._send(wire.from_error(id, result.error))
         elif isinstance(result.error, pykka.ActorDeadError):
             self._send(wire.from_error(id, BusError("moved", "this host could not finish the request")))
 
-    def _flush(self, _: _Flush) -> None:
-        self._lingering = False
+    def _flush(self, message: _Flush) -> None:
+        if message.lingered:
+            self._lingering = False
+        else:
+            self._flushing = False
         for link in self._links[:1]:
             link.flush()
 
@@ -238,6 +246,7 @@ class PeerLink(BusActor):
         m.Drain: _drain,
         Look: _notice,
         Offer: _notice,
+        Answered: _notice,
         _Frames: _receive,
         _Served: _respond,
         _Overdue: _overdue,

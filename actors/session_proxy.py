@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from peerbus.actors import messages as m
@@ -94,9 +95,7 @@ class SessionProxy(BusActor):
             self.bus.runtime.post(self._begin)
             return
         error = BusError("resume-failed", f"{self.who.id} could not be loaded: {report.failure}; fix it and retry")
-        for _, reply in self._early or ():
-            if reply is not None:
-                reply.fail(error)
+        self.ref.dead_letters = functools.partial(self.bus.redirect, failure=error)
         self._leave(failed=True)
 
     def _begin(self) -> None:

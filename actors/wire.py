@@ -3,7 +3,9 @@
 from typing import Any
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Committed, Post, Who
+from peerbus.actors.domain.mail import Committed, Post, Taken, Who
+from peerbus.actors.store import answers
+from peerbus.actors.store.database import Answered, Look, Notice
 from peerbus.transport.errors import ProtocolError
 
 Frame = list[Any]
@@ -18,6 +20,7 @@ _SHAPES: dict[str, tuple[Any, ...]] = {
     "refused": (int, str, str, (*_NUMBER, _NONE), list),
     "look": (str,),
     "offer": (int,),
+    "answer": (int, str, str, str, _TEXT, (int, _NONE), float),
 }
 
 
@@ -36,6 +39,17 @@ def from_post(post: Post, deadline: float) -> Frame:
 
 def to_post(frame: Frame) -> Post:
     return Post(frame[1], Who(frame[2], frame[3]), *frame[4:])
+
+
+def from_notice(notice: Notice) -> Frame:
+    if isinstance(notice, Answered):
+        message, _, turn, at = notice.taken
+        return ["answer", notice.wait, message.sender, message.status, message.text, message.reason, turn, at]
+    return ["look", notice.id] if isinstance(notice, Look) else ["offer", notice.wait]
+
+
+def to_taken(frame: Frame) -> Taken:
+    return answers.as_taken(*frame[1:])
 
 
 def from_result(id: int, result: Committed | None) -> Frame:

@@ -14,7 +14,6 @@ from peerbus.supervision.runtime import Runtime
 
 PATIENCE = 10.0  # seconds until a caller hears `store-busy`; work that nobody waits for keeps trying
 
-_BATCH = 256  # writes in a row before the loop gets a turn
 _PAUSES = (0.0005, 0.02)  # between tries: a tenth of the wait so far, within these bounds
 
 
@@ -76,23 +75,28 @@ class WriteQueue:
             raise Busy("earlier writes are waiting")
 
     def _retry(self) -> None:
-        self._still_busy = False
-        self._retrying = True
+        """One write, so that what its commit has to tell is heard before the next."""
+        if not self._held:
+            return
+        first = self._held[0]
+        self._still_busy, self._retrying = False, True
         try:
-            for _ in range(min(_BATCH, len(self._held))):
-                self._hand_over(self._held[0])
-                if self._still_busy:
-                    self._expire()
-                    break
-                if self._held.popleft() is (self._calls[0] if self._calls else None):
+            self._hand_over(first)
+            if self._still_busy:
+                self._expire()
+            else:
+                self._held.popleft()
+                if self._calls and self._calls[0] is first:
                     self._calls.popleft()
         finally:
             self._retrying = self._expiring = False
-        if self._held:
-            waited = self._runtime.now() - self._held[0].since if self._still_busy else 0
+        if not self._held:
+            self._db.before_write = None
+        elif self._still_busy:
+            waited = self._runtime.now() - first.since
             self._runtime.later(min(max(waited / 10, _PAUSES[0]), _PAUSES[1]), self._retry)
         else:
-            self._db.before_write = None
+            self._runtime.post(self._retry)
 
     def _expire(self) -> None:
         self._expiring = True

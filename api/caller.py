@@ -75,7 +75,7 @@ class Caller:
         post = Post(
             self.bus.ids.next(),
             who,
-            *_letter(target, text),
+            *self._letter(target, text),
             "message",
             checks.lane(mode),
             None if key is None else checks.label(key, "key"),
@@ -88,7 +88,7 @@ class Caller:
     async def ask(self, who: Who, target: object, text: object, timeout: object, key: object) -> Answer:
         id = self.bus.ids.next()
         key = None if key is None else checks.label(key, "key")
-        question = Post(id, who, *_letter(target, text), "question", FOLLOWUP, key)
+        question = Post(id, who, *self._letter(target, text), "question", FOLLOWUP, key)
         answer: Answer = await self._wait(m.Ask(question, checks.timeout(timeout)), id, who)
         return answer
 
@@ -112,7 +112,6 @@ class Caller:
             del self._waits[id]
         return result.value
 
-
-def _letter(target: object, text: object) -> tuple[str, str, int]:
-    body, size = checks.body(text)
-    return checks.address(target), body, size
+    def _letter(self, target: object, text: object) -> tuple[str, str, int]:
+        body, size = checks.body(text, self.bus.settings.max_message_bytes)
+        return checks.address(target), body, size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import queue
 import threading
 from collections.abc import Callable
@@ -82,6 +83,8 @@ class PerSessionWorker(FunctionWorker):
                 name = f"peerbus {self.profile.who.id}"
                 self.bus.runtime.spawn_thread(name, lambda: self._hold_in_thread(context, jobs))
             else:
+                if inspect.iscoroutine(context):
+                    context.close()
                 raise TypeError(f"the factory returned {shown(context)}, which is not a context manager")
         except (Exception, SystemExit) as error:
             self._left(error)

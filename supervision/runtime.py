@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import logging
 import threading
 from collections import deque
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import trio
 
 from peerbus.supervision.reply import Reply
-from peerbus.supervision.tasks import AsyncioTask, Done, Task, TrioTask
+from peerbus.supervision.tasks import AsyncioTask, Done, Runners, Task
 from peerbus.supervision.timers import Timer, Timers
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Runtime:
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self.loop = loop
         self.thread = get_ident()
-        self._timers = Timers()
+        self._timers = Timers(self._due, loop)
         self.now = self._timers.now
         self._queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._busy = False
@@ -54,7 +55,8 @@ class Runtime:
         self._interrupt: Callable[[], object] | None = None
         self._interruption: BaseException | None = None
         self._interruption_raised = False
-        self._clock = self.spawn(lambda: self._timers.run(self._due), lambda value, error: None)
+        self._runners = Runners()
+        self._clock = self.spawn(self._timers.run, lambda value, error: None)
 
     def post(self, work: Callable[..., object], *args: Any) -> bool:
         """Queue `work(*args)`, from any thread. False if the runtime closed and it will never run."""
@@ -131,7 +133,7 @@ class Runtime:
 
     def spawn(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
         """Run a trio function. `done(value, error)` is called when it ends, however it ends."""
-        return TrioTask(function, done, self._context.copy())
+        return self._runners.start(function, done, self._context.copy())
 
     def spawn_native(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
         """Like `spawn`, for the application's code: under asyncio it runs as an asyncio task."""
@@ -142,6 +144,12 @@ class Runtime:
     def spawn_thread(self, name: str, function: Callable[[], object]) -> None:
         """Run `function` on a daemon thread: a thread cannot be stopped, so it must not block exit."""
         threading.Thread(target=self._context.copy().run, args=[function], name=name, daemon=True).start()
+
+    def borrow_thread(self, function: Callable[[], object]) -> None:
+        """Like `spawn_thread`, for short work: it reuses a thread that has been idle for a few seconds at most."""
+        trio.lowlevel.start_thread_soon(
+            functools.partial(self._context.copy().run, function), lambda done: done.unwrap()
+        )
 
     async def complete(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run a trio function to its end, even if the caller is cancelled meanwhile."""
@@ -188,6 +196,7 @@ class Runtime:
             if not self._busy:
                 break
         self._clock.cancel()
+        self._runners.close()
 
 
 def _asyncio_scope() -> CancelScope:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
+import outcome
 import trio
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ Done = Callable[[Any, BaseException | None], object]
 
 log = logging.getLogger("peerbus.supervision")
 
+_KEPT_RUNNERS = 8  # enough for turns that follow each other; a burst makes more and drops them
 _running: set[AsyncioTask] = set()  # asyncio holds its tasks only weakly
 
 
@@ -29,20 +31,19 @@ class Task(Protocol):
 
 
 class TrioTask:
-    """A system task: a nursery would tie it to the opener's cancellation and wrap the opener's errors."""
+    __slots__ = ("_done", "_function", "_scope")
 
-    __slots__ = ("_scope",)
-
-    def __init__(self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context) -> None:
+    def __init__(self, function: Callable[[], Awaitable[Any]], done: Done) -> None:
+        self._function = function
+        self._done = done
         self._scope = trio.CancelScope()
-        trio.lowlevel.spawn_system_task(self._run, function, done, name="peerbus", context=context)
 
-    async def _run(self, function: Callable[[], Awaitable[Any]], done: Done) -> None:
+    async def run(self) -> None:
         value = None
         error: BaseException | None = None
         try:
             with self._scope:
-                value = await function()
+                value = await self._function()
             if self._scope.cancelled_caught:
                 error = Cancelled()
         except trio.Cancelled:
@@ -50,12 +51,53 @@ class TrioTask:
         except BaseException as raised:
             error = raised
         try:
-            done(value, error)
+            self._done(value, error)
         except Exception:  # raised from a system task, it would end the whole trio run
             log.exception("a task's callback raised")
 
     def cancel(self) -> None:
         self._scope.cancel()
+
+
+class Runners:
+    """System tasks: a nursery would tie them to the opener's cancellation and wrap the opener's errors.
+
+    A few are kept for reuse, since waking one costs half as much as making one.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[trio.lowlevel.Task] = []
+        self._keep = _KEPT_RUNNERS
+
+    def start(self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context) -> TrioTask:
+        job = TrioTask(function, done)
+        if self._idle:
+            runner = self._idle.pop()
+            runner.context = context
+            trio.lowlevel.reschedule(runner, outcome.Value(job))
+        else:
+            trio.lowlevel.spawn_system_task(self._serve, [job], name="peerbus", context=context)
+        return job
+
+    async def _serve(self, first: list[TrioTask]) -> None:
+        runner = trio.lowlevel.current_task()
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            self._idle.remove(runner)
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        job: TrioTask | None = first.pop()  # out of a list, so that the task's arguments do not keep it alive
+        while job is not None:
+            await job.run()
+            job = None
+            if len(self._idle) < self._keep:
+                self._idle.append(runner)
+                job = await trio.lowlevel.wait_task_rescheduled(abort)
+
+    def close(self) -> None:
+        self._keep = 0
+        while self._idle:
+            trio.lowlevel.reschedule(self._idle.pop())
 
 
 class AsyncioTask:

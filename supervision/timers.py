@@ -1,4 +1,4 @@
-"""Cheap timers: a heap, and one trio task that sleeps until the earliest."""
+"""Cheap timers: a heap, and one alarm for the earliest."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import trio
+
+if TYPE_CHECKING:
+    import asyncio
 
 _COMPACT_AT = 512  # cancelled entries; below this a sweep costs more than the memory it frees
 
@@ -26,7 +30,12 @@ class Timer:
 
 
 class Timers:
-    def __init__(self) -> None:
+    """Passes timers to `fire` when they are due, for as long as `run` runs."""
+
+    def __init__(self, fire: Callable[[list[Timer]], None], loop: asyncio.AbstractEventLoop | None) -> None:
+        self._fire = fire
+        self._loop = loop  # moving a guest trio's deadline would wake a thread each time
+        self._alarm: asyncio.TimerHandle | None = None
         self.now = trio.lowlevel.current_clock().current_time
         self.cancelled = 0
         self._heap: list[tuple[float, int, Timer]] = []
@@ -44,23 +53,36 @@ class Timers:
         timer = Timer(self, action)
         heapq.heappush(heap, (when, next(self._order), timer))
         if when < self._wake_at:
-            self._sleep.deadline = self._wake_at = when
+            self._set_alarm(when)
         return timer
 
-    async def run(self, fire: Callable[[list[Timer]], None]) -> None:
-        """Pass timers to `fire` when they are due."""
-        heap = self._heap
-        while True:
-            with self._sleep:
-                await trio.sleep_forever()
-            now = self.now()
-            due = []
-            while heap and (heap[0][0] <= now or heap[0][2].action is None):
-                timer = heapq.heappop(heap)[2]
-                if timer.action is None:
-                    self.cancelled -= 1
-                else:
-                    due.append(timer)
-            self._wake_at = heap[0][0] if heap else math.inf
-            self._sleep = trio.CancelScope(deadline=self._wake_at)
-            fire(due)
+    def _set_alarm(self, when: float) -> None:
+        self._wake_at = when
+        if self._loop is None:
+            self._sleep.deadline = when
+            return
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm = None if when == math.inf else self._loop.call_later(when - self.now(), self._ring)
+
+    def _ring(self) -> None:
+        heap, now, due = self._heap, self.now(), []
+        while heap and (heap[0][0] <= now or heap[0][2].action is None):
+            timer = heapq.heappop(heap)[2]
+            if timer.action is None:
+                self.cancelled -= 1
+            else:
+                due.append(timer)
+        self._set_alarm(heap[0][0] if heap else math.inf)
+        self._fire(due)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                with self._sleep:
+                    await trio.sleep_forever()
+                self._sleep = trio.CancelScope()
+                self._ring()
+        finally:
+            self._set_alarm(math.inf)
+            self._wake_at = -math.inf

@@ -49,9 +49,9 @@ def read(home: str, slot: int) -> Endpoint | None:
         return None
     match record:
         # The address is checked, not trusted: the copy of a home must not lead to the original's hosts.
-        case {"name": str(name), "address": str(address), "secret": str(secret), "pid": int(pid)} if (
-            record.get("slot") == slot and address == socket_address(home, slot)
-        ):
+        case {"name": str(name), "address": str(address), "secret": str(secret), "pid": int(pid)} if record.get(
+            "slot"
+        ) == slot and address == socket_address(home, slot):
             return Endpoint(slot, name, address, secret, pid)
     return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import trio
 from trio.lowlevel import ParkingLot
@@ -15,6 +15,14 @@ from peerbus.transport.stream import Stream
 
 # Bytes that a stuck peer can cost us. The largest frame still fits behind another nearly as large.
 MAX_UNSENT = 2 * MAX_FRAME
+
+
+class Reactor(Protocol):
+    """The part of an asyncio loop that watches descriptors."""
+
+    def add_reader(self, fd: int, callback: Callable[[], object], /) -> object: ...
+
+    def remove_reader(self, fd: int, /) -> object: ...
 
 
 class Link:
@@ -35,6 +43,7 @@ class Link:
         self._paused = False
         self._sending = True
         self._closed = False
+        self._reactor: Reactor | None = None  # while it watches the socket
 
     def send(self, frame: Sequence[Any], *, flush: bool = True) -> None:
         """Write `frame`, and buffer what the socket does not take. Without `flush`, only buffer it.
@@ -67,6 +76,7 @@ class Link:
     def pause(self) -> None:
         """Hand over no more frames until `resume`. The peer's departure, too, is seen only then."""
         self._paused = True
+        self._unwatch()
 
     def resume(self) -> None:
         self._paused = False
@@ -81,20 +91,22 @@ class Link:
             with suppress(OSError):
                 self._stream.write(unsent)
         self._stop_sending()
+        self._unwatch()
         self._stream.close()
         self._reader.unpark_all()
 
-    async def run(self, on_frames: Callable[[list[list[Any]]], None]) -> None:
+    async def run(self, on_frames: Callable[[list[list[Any]]], None], reactor: Reactor | None = None) -> None:
         """Give `on_frames` each batch that arrives, and write the backlog, until either side closes.
 
         Raises `ProtocolError` for rubbish, and what `on_frames` raises, never in an exception group.
-        However it ends, the link is closed.
+        However it ends, the link is closed. Where trio is the guest of an asyncio loop, pass that as
+        `reactor`: a guest's own waits go through a thread, which costs more than all the rest of a message.
         """
         failure = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._drain)
             try:
-                await self._read(on_frames)
+                await self._read(on_frames, reactor)
             except BaseException as error:  # carried past the nursery, which would wrap it
                 failure = error
             self.close()
@@ -102,27 +114,48 @@ class Link:
         if failure is not None:
             raise failure
 
-    async def _read(self, on_frames: Callable[[list[list[Any]]], None]) -> None:
+    async def _read(self, on_frames: Callable[[list[list[Any]]], None], reactor: Reactor | None) -> None:
         feed, stream = Decoder(MAX_FRAME).feed, self._stream
+        failure: BaseException | None = None
+
+        def read_some() -> None:
+            nonlocal failure
+            try:
+                data, self._early = self._early or stream.read(), b""
+            except BlockingIOError:
+                return
+            try:
+                if not data:  # also in mid-frame: that is a peer that died, not one that talks rubbish
+                    self.close()
+                elif frames := feed(data):
+                    on_frames(frames)
+            except Exception as error:
+                failure = error
+                self.close()
+
         while not self._closed:
             if self._paused:
                 await self._reader.park()
-                continue
-            if self._early:
-                data, self._early = self._early, b""
+            elif self._early:
+                read_some()
+            elif reactor is not None:
+                self._reactor = reactor
+                reactor.add_reader(stream.fileno(), read_some)
+                await self._reader.park()
             else:
-                try:
-                    # Wait first: the socket is nearly always empty, and a flood still yields to other tasks.
+                try:  # wait first: the socket is nearly always empty, and a flood still yields to other tasks
                     await stream.readable()
-                    if self._paused or self._closed:
-                        continue
-                    data = stream.read()
-                except (BlockingIOError, trio.ClosedResourceError):
+                except trio.ClosedResourceError:
                     continue
-                if not data:  # also in mid-frame: that is a peer that died, not one that talks rubbish
-                    return
-            if frames := feed(data):
-                on_frames(frames)
+                if not (self._paused or self._closed):
+                    read_some()
+        if failure is not None:
+            raise failure
+
+    def _unwatch(self) -> None:
+        reactor, self._reactor = self._reactor, None
+        if reactor is not None:
+            reactor.remove_reader(self._stream.fileno())
 
     def _write(self, data: bytes | bytearray) -> None:
         """Write behind an empty backlog."""

@@ -43,6 +43,9 @@ class Stream:
         except BlockingIOError:
             return 0
 
+    def fileno(self) -> int:
+        return self._sock.fileno()
+
     def readable(self) -> Awaitable[None]:
         return wait_readable(self._sock.fileno())
 

@@ -43,8 +43,11 @@ def text(value: object, name: str = "text") -> tuple[str, int]:
         ) from None
 
 
-def body(value: object) -> tuple[str, int]:
-    """Text or a list of parts, as one body. The blank lines that join parts do not count."""
+def body(value: object, limit: int) -> tuple[str, int]:
+    """Text or a list of parts, as one body. The blank lines that join parts do not count.
+
+    The receiver applies its own size limit. `limit` is only named for a body that no receiver could take.
+    """
     if not isinstance(value, list | tuple):
         joined, size = text(value)
     elif 1 <= len(value) <= MAX_PARTS:
@@ -53,7 +56,7 @@ def body(value: object) -> tuple[str, int]:
     else:
         raise invalid(f"a message has 1 to {MAX_PARTS} parts, not {len(value)}")
     if size > MAX_TEXT_BYTES:
-        raise too_large("message", size, MAX_TEXT_BYTES)
+        raise too_large("message", size, limit)
     return joined, size
 
 

@@ -72,6 +72,9 @@ class Post(NamedTuple):
     def post(self) -> "Post":
         return self
 
+    def awaited(self, host: str, seconds: float) -> "Post":
+        return Post(*self[:9], host, seconds)
+
     @property
     def source(self) -> Source:
         return "peer-bus-message" if self.sender.key else "restart" if self.kind == "notice" else "user"

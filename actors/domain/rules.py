@@ -84,7 +84,7 @@ def to_table(rule: Rule) -> dict[str, Any]:
 class Scope:
     """Whom one sender may write to under some rules."""
 
-    __slots__ = ("cwd", "ids", "prefixes", "subagents")
+    __slots__ = ("cwd", "ids", "ordered", "prefixes", "subagents")
 
     def __init__(self, rules: Iterable[Rule], sender: Peer) -> None:
         self.cwd: str | None = None
@@ -99,6 +99,7 @@ class Scope:
                 self.subagents |= rule.include_subagents
         self.prefixes = tuple(target[:-1] for target in targets if target[-1] == "*")
         self.ids = frozenset(target for target in targets if target[-1] != "*")
+        self.ordered = sorted(self.ids)
 
     def covers(self, id: str, cwd: str | None, subagent: bool) -> bool:
         return (

@@ -14,6 +14,11 @@ from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, OWED, PASSED, QU
 QUESTION = "m.id, m.sender, m.sender_id, m.target, m.target_id, m.turn, m.chain"
 
 
+# The host of the ask's own wait, and whether anyone else waits for the same answer.
+_WAITING = """SELECT host, EXISTS (SELECT 1 FROM waits WHERE session = ?1 AND ask = ?2 AND id != ?2)
+    FROM waits WHERE session = ?1 AND id = ?2 AND target NOT NULL"""
+
+
 class Verdict(NamedTuple):
     status: AskStatus
     text: str = ""
@@ -40,12 +45,15 @@ def verdict(ending: Ending, max_bytes: int) -> Verdict:
 def settle(db: Database, question: Row, verdict: Verdict, host: str | None = None) -> None:
     """Answer a question, given its `QUESTION` columns, unless it has an answer.
 
-    If the ask is waiting in `host`, this process, the same commit marks the answer as taken.
+    Given `host`, the name of this one, the same commit marks the answer as taken by an ask that waits for it.
     """
     ask, asker, asker_id, target, target_id, turn, chain = question[:7]
     status, text, reason = verdict
-    db.run("DELETE FROM waits WHERE session = ? AND id = ? AND host = ? AND target NOT NULL", (asker, ask, host))
-    direct = db.changes()
+    direct, others = (host and db.one(_WAITING, (asker, ask))) or (None, True)
+    if direct:
+        db.run("DELETE FROM waits WHERE session = ? AND id = ?", (asker, ask))
+        if direct != host:
+            db.run("INSERT INTO handed VALUES (?, ?, ?)", (ask, asker, direct))
     queued = not direct and asker != 0  # the application has no inbox: it reads an answer by its id
     if not direct and (is_settled(db, ask) or (asker and sessions.by_key(db, asker) is None)):
         return
@@ -61,22 +69,19 @@ def settle(db: Database, question: Row, verdict: Verdict, host: str | None = Non
         ),
     )
     if direct:
-        answer = Message(
-            ids.show(ask + 1),
-            target_id,
-            "answer",
-            "peer-bus-message",
-            text,
-            ids.show(ask),
-            status,
-            reason,
-            now,
-        )
-        db.notices.append(Answered(ask, asker, Taken(answer, ask + 1, turn, now)))
-    if not direct or waits.any_for(db, asker):
+        db.notices.append(Answered(ask, direct, asker, as_taken(ask, target_id, status, text, reason, turn, now)))
+    if others:
         db.run("UPDATE waits SET target = NULL WHERE session = ? AND ask = ?", (asker, ask))
         if not waits.offer_answer(db, asker, ask) and queued:
             waits.rouse(db, asker)
+
+
+def as_taken(
+    ask: int, sender: str, status: AskStatus, text: str, reason: str | None, turn: int | None, at: float
+) -> Taken:
+    """An answer that was taken in the commit that made it."""
+    message = Message(ids.show(ask + 1), sender, "answer", "peer-bus-message", text, ids.show(ask), status, reason, at)
+    return Taken(message, ask + 1, turn, at)
 
 
 def is_settled(db: Database, ask: int) -> bool:
@@ -107,6 +112,8 @@ def reply(db: Database, session: int, ask: int | None, turn: int | None, text: s
     if len(held) > 1:
         choices = ", ".join(ids.show(question[0]) for question in held)
         raise BusError("no-pending-ask", f"you hold several questions; give the ask id of one: {choices}")
+    if not held and ask is None and (earlier := _answered_before(db, session)):
+        return earlier
     if not held:
         which = "no unanswered question" if ask is None else "no unanswered question with that id"
         raise BusError("no-pending-ask", f"you hold {which}; to say something new, send a message")
@@ -114,6 +121,16 @@ def reply(db: Database, session: int, ask: int | None, turn: int | None, text: s
     db.run(f"UPDATE messages SET state = {RECEIVED} WHERE id = ? AND state = {OWED}", (question[0],))
     settle(db, question, Verdict("answered", text), host)
     return Replied(ids.show(question[0]), question[2])
+
+
+def _answered_before(db: Database, session: int) -> Replied | None:
+    """A turn that runs again repeats its reply. The first answer stands, and the turn goes on."""
+    row = db.one(
+        f"""SELECT m.id, m.sender_id FROM {INBOX} WHERE m.target = ?1 AND m.{OPEN} AND m.state = {RUNNING}
+        AND m.kind = 'question' AND (SELECT attempt FROM sessions WHERE key = ?1) > 1""",
+        (session,),
+    )
+    return None if row is None else Replied(ids.show(row[0]), row[1])
 
 
 def discard(db: Database, numbers: list[int], reason: str) -> None:

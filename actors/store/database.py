@@ -39,9 +39,10 @@ class Offer(NamedTuple):
 
 
 class Answered(NamedTuple):
-    """An answer was committed as taken by this host's own waiting ask."""
+    """An answer was committed as taken by the ask that waits in `host`."""
 
     wait: int
+    host: str
     session: int
     taken: Taken
 

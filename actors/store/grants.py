@@ -5,7 +5,7 @@ from peerbus.actors.store.database import Database
 
 
 def add(db: Database, sender: int, target: int) -> None:
-    db.run("INSERT OR IGNORE INTO grants VALUES (?, ?)", (target, sender))
+    db.run("INSERT OR IGNORE INTO grants SELECT key, ?, id FROM sessions WHERE key = ?", (sender, target))
 
 
 def remove(db: Database, sender: int, target: int) -> bool:
@@ -39,6 +39,5 @@ def senders(db: Database, target: int) -> list[str]:
     return [id for (id,) in db.all(sql, (target,))]
 
 
-def targets(db: Database, sender: int) -> set[str]:
-    sql = "SELECT id FROM grants JOIN sessions ON key = target WHERE sender = ?"
-    return {id for (id,) in db.all(sql, (sender,))}
+def any_from(db: Database, sender: int) -> bool:
+    return db.one("SELECT 1 FROM grants WHERE sender = ? LIMIT 1", (sender,)) is not None

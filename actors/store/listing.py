@@ -1,8 +1,8 @@
 """Sessions in id order, from whichever index holds the wanted ones, so that a page costs a page."""
 
+import bisect
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from peerbus.actors.store import sessions
 from peerbus.actors.store.database import Database, Row
@@ -10,53 +10,67 @@ from peerbus.actors.store.schema import INBOX, OPEN, RUNNING
 
 END = "~"  # sorts after every character of an id
 
-_COLUMNS = f"""id, title, cwd, subagent, app, agent, owner, CASE WHEN owner NOT NULL THEN busy OR
+_RUNNING = f"""CASE WHEN owner NOT NULL THEN busy OR
     EXISTS (SELECT 1 FROM {INBOX} WHERE target = s.key AND {OPEN} AND state = {RUNNING}) END"""
 _FIRST_READ = 128  # rows: a tool's page and a little more
 _LARGEST_READ = 8192
+_FEW = 1024  # live sessions that are quicker to read through than to find by rules
+
+
+def few_are_owned(db: Database) -> bool:
+    return db.one(f"SELECT 1 FROM sessions INDEXED BY owned WHERE owner NOT NULL LIMIT 1 OFFSET {_FEW}") is None
 
 
 class Listing:
     """Unarchived sessions with `after < id < before`: all, or only those that have an owner.
 
-    Rows are id, title, cwd, subagent, app, agent, owner, running.
+    Rows are id, title, cwd, subagent, app, agent, owner, running, and whether it has granted `sender`.
     """
 
-    def __init__(self, db: Database, after: str, before: str = END, *, owned: bool = False) -> None:
+    def __init__(
+        self, db: Database, sender: int | None, after: str = "", before: str = END, *, owned: bool = False
+    ) -> None:
         self._db = db
+        self._sender = sender
         self._after = after
         self._before = before
-        self._owned = owned
+        self.owned = owned
+        granted = "0" if sender is None else "EXISTS (SELECT 1 FROM grants WHERE target = s.key AND sender = ?1)"
+        self._select = f"SELECT s.id, title, cwd, subagent, app, agent, owner, {_RUNNING}, {granted} FROM"
+        self._wanted = f"NOT archived {'AND owner NOT NULL' if owned else ''}"
 
     def with_prefix(self, prefix: str) -> Iterator[Row]:
         # No id lies between a prefix and the text just before it, so the prefix itself is included.
         below = f"{prefix[:-1]}{chr(ord(prefix[-1]) - 1)}\x7f" if prefix else ""
-        table = "sessions s INDEXED BY owned" if self._owned else "sessions s"
-        return self._read(table, "1", (), max(self._after, below), min(self._before, prefix + END))
+        table = "sessions s INDEXED BY owned" if self.owned else "sessions s"
+        return self._read(table, "1", None, max(self._after, below), min(self._before, prefix + END))
 
-    def among(self, ids: Iterable[str]) -> Iterator[Row]:
-        wanted = sorted(id for id in ids if self._after < id < self._before)
-        for start in range(0, len(wanted), _FIRST_READ):
-            chunk = json.dumps(wanted[start : start + _FIRST_READ])
-            yield from self._db.all(
-                f"""SELECT {_COLUMNS} FROM sessions s WHERE id IN (SELECT value FROM json_each(?))
-                AND NOT archived {"AND +owner NOT NULL" if self._owned else ""} ORDER BY id""",
-                (chunk,),
-            )
+    def among(self, ordered: Sequence[str]) -> Iterator[Row]:
+        first, last = bisect.bisect_right(ordered, self._after), bisect.bisect_left(ordered, self._before)
+        sql = f"""{self._select} json_each(?2) wanted CROSS JOIN sessions s ON s.id = wanted.value
+            WHERE {self._wanted} ORDER BY wanted.key"""
+        for start in range(first, last, _FIRST_READ):
+            yield from self._db.all(sql, (self._sender, json.dumps(ordered[start : min(start + _FIRST_READ, last)])))
+
+    def granting(self) -> Iterator[Row]:
+        table = "grants g INDEXED BY granted_to CROSS JOIN sessions s ON s.key = g.target"
+        return self._read(table, "g.sender = ?1", None, self._after, self._before, "g.target_id")
 
     def in_folder(self, cwd: str) -> Iterator[Row]:
-        return self._read("sessions s INDEXED BY by_cwd", "cwd = ?", (cwd,), self._after, self._before)
+        return self._read("sessions s INDEXED BY by_cwd", "cwd = ?2", cwd, self._after, self._before)
 
     def titled(self, title: str) -> Iterator[Row]:
         table = "sessions s INDEXED BY by_title"
-        return self._read(table, "folded_title = ?", (sessions.fold(title),), self._after, self._before)
+        return self._read(table, "folded_title = ?2", sessions.fold(title), self._after, self._before)
 
-    def _read(self, table: str, where: str, values: tuple[Any, ...], after: str, before: str) -> Iterator[Row]:
-        sql = f"""SELECT {_COLUMNS} FROM {table} WHERE {where} AND id > ? AND id < ? AND NOT archived
-            {"AND owner NOT NULL" if self._owned else ""} ORDER BY id LIMIT ? + 0"""
+    def _read(
+        self, table: str, where: str, value: str | None, after: str, before: str, id: str = "id"
+    ) -> Iterator[Row]:
+        sql = f"""{self._select} {table} WHERE {where} AND {id} > ?3 AND {id} < ?4 AND {self._wanted}
+            ORDER BY {id} LIMIT ?5"""
         size = _FIRST_READ
         while True:
-            rows = self._db.all(sql, (*values, after, before, size))
+            rows = self._db.all(sql, (self._sender, value, after, before, size))
             yield from rows
             if len(rows) < size:
                 return

@@ -54,6 +54,11 @@ def join(
         db.run("INSERT OR REPLACE INTO apps VALUES (?, ?)", (app, policy))
 
 
+def introduce(db: Database, app: str, host: str) -> None:
+    """Until an application has run, the policy of the host that made its first session stands for its own."""
+    db.run("INSERT OR IGNORE INTO apps SELECT ?, policy FROM hosts WHERE name = ?", (app, host))
+
+
 def remove(db: Database, host: str, *, clean: bool = False) -> None:
     """Free a host's sessions and end its waits."""
     db.run("DELETE FROM hosts WHERE name = ?", (host,))

@@ -58,8 +58,10 @@ CREATE TABLE holds (
 CREATE TABLE due (id TEXT PRIMARY KEY, app TEXT, agent TEXT NOT NULL) WITHOUT ROWID;
 CREATE INDEX due_by_agent ON due (app, agent);
 
-CREATE TABLE grants (target INTEGER, sender INTEGER, PRIMARY KEY (target, sender)) WITHOUT ROWID;
-CREATE INDEX granted_to ON grants (sender);
+CREATE TABLE grants (
+    target INTEGER, sender INTEGER, target_id TEXT NOT NULL, PRIMARY KEY (target, sender)
+) WITHOUT ROWID;
+CREATE INDEX granted_to ON grants (sender, target_id);
 CREATE TABLE workspace_grants (cwd TEXT PRIMARY KEY) WITHOUT ROWID;
 
 CREATE TABLE messages (
@@ -85,6 +87,9 @@ CREATE INDEX unchecked_mail ON messages (target) WHERE state = {QUEUED} AND unch
 CREATE TABLE backlog (
     target INTEGER, sender INTEGER, pending INTEGER NOT NULL, PRIMARY KEY (target, sender)
 ) WITHOUT ROWID;
+
+-- Answers that were committed as taken by an ask in another host, which has yet to confirm that.
+CREATE TABLE handed (ask INTEGER PRIMARY KEY, session INTEGER NOT NULL, host TEXT NOT NULL);
 
 -- A wait holds matching mail back from turns. One with a target is an edge of the wait-for graph.
 CREATE TABLE waits (

@@ -1,6 +1,8 @@
 """Waits: what they hold back from turns, what they take, and the edges that asks add."""
 
+import json
 import time
+from collections.abc import Iterable
 
 from peerbus.actors.domain import cycles
 from peerbus.actors.domain.errors import BusError
@@ -50,7 +52,15 @@ def begin(
 
 def end(db: Database, session: int, wait: int) -> None:
     db.run("DELETE FROM waits WHERE session = ? AND id = ?", (session, wait))
-    rouse(db, session)
+    db.run("DELETE FROM handed WHERE ask = ?", (wait,))
+    if db.changes():  # its answer was on its way
+        _return(db, session, wait + 1)
+    else:
+        rouse(db, session)
+
+
+def confirm_taken(db: Database, asks: Iterable[int]) -> None:
+    db.run("DELETE FROM handed WHERE ask IN (SELECT value FROM json_each(?))", (json.dumps(list(asks)),))
 
 
 def any_for(db: Database, session: int) -> bool:
@@ -58,7 +68,9 @@ def any_for(db: Database, session: int) -> bool:
 
 
 def left_by(db: Database, host: str) -> list[Row]:
-    return db.all("SELECT session, id FROM waits WHERE host = ?", (host,))
+    return db.all(
+        "SELECT session, id FROM waits WHERE host = ?1 UNION SELECT session, ask FROM handed WHERE host = ?1", (host,)
+    )
 
 
 def overdue(db: Database) -> list[Row]:
@@ -97,10 +109,11 @@ def find(db: Database, session: int, wanted: Filter, mailbox: bool) -> int | Non
 
 
 def take(db: Database, session: int, number: int, turn: int | None, mailbox: bool) -> Taken:
-    (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state FROM messages m WHERE id = ?", (number,))
+    (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state, m.settled_at FROM messages m WHERE id = ?", (number,))
     message = rows.message(row)
     if row[9] != QUEUED:
-        return Taken(message, number, row[8], None)
+        db.run("DELETE FROM handed WHERE ask = ?", (number - 1,))
+        return Taken(message, number, row[8], row[10] if db.changes() else None)
     running = None if turn is None else running_turn(db, session)
     if turn not in (0, running):
         running = None
@@ -116,7 +129,12 @@ def put_back(db: Database, session: int, taken: Taken) -> None:
     """Undo a take whose caller was cancelled before it saw the message, unless a cut-off has undone it."""
     number = taken.number
     sql = f"SELECT 1 FROM messages WHERE id = ? AND settled_at = ? AND state IN ({BORROWED}, {OWED}, {RECEIVED})"
-    if db.one(sql, (number, taken.at)) and sessions.by_key(db, session):
+    if db.one(sql, (number, taken.at)):
+        _return(db, session, number)
+
+
+def _return(db: Database, session: int, number: int) -> None:
+    if sessions.by_key(db, session):
         rows.requeue(db, session, number)
         if not (number & 1 and offer_answer(db, session, number - 1)):
             rouse(db, session)
@@ -164,7 +182,7 @@ def has_unchecked(db: Database, session: int) -> bool:
 
 def rouse(db: Database, session: int) -> None:
     """After a session's queue or waits changed, tell whoever can now take something."""
-    if not db.one(f"SELECT 1 FROM {INBOX} WHERE target = ? AND {OPEN} AND state = 0 LIMIT 1", (session,)):
+    if not db.one(f"SELECT 1 FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {QUEUED} LIMIT 1", (session,)):
         return
     offer(db, session)
     peer = sessions.by_key(db, session)
