@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Post, Stale
+from peerbus.actors.domain.mail import Stale
 from peerbus.actors.store import database
 from peerbus.supervision import LoopActor
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("peerbus")
 
-_MAX_TRIES = 50  # each lost race costs one; this many in a row is a fault, not bad luck
 _FAILED_WRITE_PAUSE = 1.0  # seconds; a full disk is not freed sooner
 
 Handlers = dict[type, Callable[[Any, Any], Any]]
@@ -37,24 +36,18 @@ class BusActor(LoopActor):
             return self.handlers[type(message)](self, message)
         except database.Busy:
             self.bus.writes.hold(self.ref, message, self.take_call())
-        except Stale:
-            self.start_over(message.post)
-        except BusError as error:
+        except (BusError, Stale) as error:
             post = getattr(message, "post", None)
-            if post is not None and not post.tries and error.code != "store-busy":
-                self.start_over(post)  # a cache may let a message through, but never refuse one
-            else:
+            if post is not None:
+                self.bus.turn_back(post, error, self.take_call())
+            elif isinstance(error, BusError):
                 self.refuse(error)
+            else:
+                raise
         except database.Failure as error:
             if not self.refuse(database.failed(error)):
                 self.bus.runtime.later(_FAILED_WRITE_PAUSE, lambda: self.ref.tell(message))
         return None
-
-    def start_over(self, post: Post) -> None:
-        if post.tries < _MAX_TRIES:
-            self.forward(self.bus.router, post._replace(tries=post.tries + 1))
-        else:
-            self.refuse(BusError("delivery-failed", "the target kept changing under this message; send it again"))
 
     def refuse(self, error: BusError) -> bool:
         """Fail the current call. False if there is none, and the error could only be logged."""

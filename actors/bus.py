@@ -20,7 +20,7 @@ from peerbus.actors.ask_coordinator import AskCoordinator
 from peerbus.actors.base import log
 from peerbus.actors.domain import ids, settings
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.mail import Peer, Post, Stale
 from peerbus.actors.rate_limiter import RateLimiter
 from peerbus.actors.restart_coordinator import RestartCoordinator
 from peerbus.actors.restarts import Restarts
@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 CLIENT = "client"  # the name that anything but a host gives in the handshake
 
+_MAX_TRIES = 50  # each lost race costs a message one; this many in a row is a fault, not bad luck
 _BUSY_PAUSE = 0.002  # seconds between tries at the store while opening and closing
 _LAST_WRITES = 1.0  # seconds for a locked store at the close; others clean up after a host that could not
 
@@ -210,6 +211,15 @@ class Bus:
     def can_load(self, peer: Peer) -> bool:
         """A session that is restarting its host waits for the new host, which has the new code."""
         return self.can_run(peer.app, peer.agent) and (not peer.held or self.restarts.is_heir(peer.id))
+
+    def turn_back(self, post: Post, why: BusError | Stale, reply: Reply[Any] | None) -> None:
+        """Refuse a message, or route it anew: a cache may let a message through, but never refuse one."""
+        if isinstance(why, Stale) and post.tries >= _MAX_TRIES:
+            why = BusError("delivery-failed", "the target kept changing under this message; send it again")
+        if isinstance(why, Stale) or (not post.tries and why.code != "store-busy"):
+            self.router.tell(post._replace(tries=post.tries + 1), reply)
+        elif reply is not None:
+            reply.fail(why.with_traceback(None))
 
     def answer_to(self) -> str | None:
         """This host's name, if a commit may count on handing an answer straight to the ask that waits here."""

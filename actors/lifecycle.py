@@ -9,7 +9,7 @@ from peerbus.actors import messages as m
 from peerbus.actors.census import Census
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Peer, Profile, Who
+from peerbus.actors.domain.mail import Peer, Profile, Stale, Who
 from peerbus.actors.session_proxy import SessionProxy
 from peerbus.actors.store import ownership, sessions, turns
 from peerbus.actors.store.database import Look
@@ -40,7 +40,7 @@ def redirect(bus: Bus, message: object, reply: Reply[Any] | None, failure: BusEr
     if failure is not None and reply is not None and isinstance(message, Cleared | m.Resume | m.Opened):
         reply.fail(failure)
     elif isinstance(message, Cleared | m.Resume):
-        bus.router.tell(message.post._replace(tries=message.post.tries + 1), reply)
+        bus.turn_back(message.post, Stale(), reply)
     elif isinstance(message, m.Opened):
         bus.router.tell(message.request, reply)
     elif isinstance(message, m.Release | m.Steering):

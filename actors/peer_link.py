@@ -17,7 +17,7 @@ from peerbus.actors import messages as m
 from peerbus.actors import wire
 from peerbus.actors.base import BusActor, Handlers, log
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Committed, Post
+from peerbus.actors.domain.mail import Committed, Stale
 from peerbus.actors.store.database import Answered, Look, Notice, Offer
 from peerbus.supervision import Reply
 from peerbus.supervision.tasks import Task
@@ -183,8 +183,7 @@ class PeerLink(BusActor):
             return
         unanswered, reply, _ = self._done(id)
         if name == "refused" and fields[0] == "moved" and unanswered is not None:
-            post = unanswered.outgoing
-            self.bus.router.tell(post._replace(tries=post.tries + 1), reply)
+            self.bus.turn_back(unanswered.outgoing, Stale(), reply)
         elif reply is not None and name == "refused":
             reply.fail(BusError(*fields))
         elif reply is not None:
@@ -266,8 +265,7 @@ def redirect(bus: Bus, message: object, reply: Reply[Any] | None) -> None:
     elif reply is None:
         return
     elif isinstance(message, m.Forward):
-        post: Post = message.outgoing
-        bus.router.tell(post._replace(tries=post.tries + 1), reply)
+        bus.turn_back(message.outgoing, Stale(), reply)
     elif isinstance(message, m.Unanswered):
         bus.router.tell(message, reply)
     elif isinstance(message, m.Drain):

@@ -149,7 +149,8 @@ class Router(BusActor):
             return inbox.by_id(self.db, post.id) or uncertain(post)
         if committed is None:
             silent = Census(self.bus).is_alive(host)
-            self.start_over(post._replace(stranded="is not answering") if silent else post)
+            post = post._replace(stranded="is not answering") if silent else post
+            self.bus.turn_back(post, Stale(), self.take_call())
         return committed
 
     def _again(self, message: _Again) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from peerbus.actors import admission
 from peerbus.actors import messages as m
 from peerbus.actors.agents import Closed, Ended, Loaded, Worker
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import STEER, Claim, Committed, Ending, Profile, Stale, Who
+from peerbus.actors.domain.mail import STEER, Claim, Ending, Profile, Stale, Who
 from peerbus.actors.domain.records import Message, TargetState
-from peerbus.actors.store import answers, inbox, sessions, turns, waits
+from peerbus.actors.store import answers, database, sessions, turns, waits
 from peerbus.actors.store.database import Look
 from peerbus.actors.store.inbox import Cleared
 from peerbus.actors.store.schema import COMPLETED, FAILED
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 _LOAD_TIMEOUT = 60.0  # seconds for an agent's factory; its senders wait that long at most
 _STUCK = 1.0  # seconds after a cut-off until a release stops waiting for the turn's code
+
+
+class _Admit(NamedTuple):
+    pass
 
 
 class _Idle(NamedTuple):
@@ -46,6 +51,7 @@ class SessionProxy(BusActor):
     _loaded = False
     _turn: int | None = None  # whose code is running, even if it was cancelled
     _early: list[Kept] | None = None  # calls that wait for the first load, since it may fail
+    _batch: list[admission.Arrival] | None = None
     _releases: tuple[Reply[Any] | None, ...] = ()
     _drains: tuple[Reply[Any] | None, ...] = ()
 
@@ -135,32 +141,36 @@ class SessionProxy(BusActor):
         if self._early is not None:
             self._postpone(m.Resume(cleared.post, cleared))
             return
-        key = self.who.key
-        if cleared.target.key != key:  # this session was deleted, and its id given to another
+        if cleared.target.key != self.who.key:  # this session was deleted, and its id given to another
             self._leave()
             raise Stale
-        target = cleared.target
-        may_start = self._may_start(target.agent) and not (target.held or target.external)
-        with self.db as db:
-            facts = inbox.check(db, cleared)
-            committed, claim = inbox.admit(
-                db, cleared, facts, "remote" if cleared.post.deadline else via, claim=may_start
-            )
-            if claim is None:
-                if facts.waiting:
-                    waits.offer(db, key)
-                if may_start:
-                    claim = turns.claim(db, key, self.bus.settings.max_attempts)
-        self._confirm(committed)
-        self._start(claim)
-        if target.external:
-            self.bus.changed(key)
+        if self._batch or (self.ref.queued and not self.bus.writes):  # more may be just behind
+            if not self._batch:
+                self._batch = []
+                self.ref.tell(_Admit())
+            self._batch.append((cleared, via, self.take_call(retry=cleared)))
+        else:
+            self._admit([(cleared, via, self._call)])
+            self._call = None
 
-    def _confirm(self, committed: Committed) -> None:
-        """At once after the commit: whatever fails from here on, the sender must not hear of an error."""
-        reply, self._call = self._call, None
-        if reply is not None:
-            reply.set(committed)
+    def _admit_batch(self, _: _Admit) -> None:
+        waiting = self._batch or []
+        batch, self._batch = waiting[: admission.MAX_BATCH], waiting[admission.MAX_BATCH :] or None
+        if self._batch:
+            self.ref.tell(_Admit())
+        try:
+            if batch:
+                self._admit(batch)
+        except database.Failure:  # one by one, each waits for a busy store or hears of a failed one
+            for cleared, _via, reply in [*batch, *(self._batch or ())]:
+                self.bus.writes.hold(self.ref, cleared, reply)
+            self._batch = None
+
+    def _admit(self, arrivals: list[admission.Arrival]) -> None:
+        target = arrivals[-1][0].target
+        self._start(admission.commit(self.bus, target.key, arrivals, may_start=self._may_start(target.agent)))
+        if target.external:
+            self.bus.changed(target.key)
 
     def _start(self, claim: Claim | None) -> None:
         self._active_at = self.bus.runtime.now()
@@ -314,6 +324,7 @@ class SessionProxy(BusActor):
         m.Steering: _steering,
         m.Release: _release,
         m.Drain: _drain,
+        _Admit: _admit_batch,
         _Idle: _idle,
         _Evict: _evict,
         _Stuck: _stuck,

@@ -164,7 +164,7 @@ def admit(
         ask_id = id if post.kind == "question" else None
         message = Message(id, sender_id, post.kind, source, post.body, ask_id, None, None, now)
         return Committed(post.id, target.id, via, pending), turns.begin(db, target.key, facts.turn + 1, (message,))
-    rows.next_seq(db, target.key)
+    db.run("UPDATE sessions SET arrivals = arrivals + 1 WHERE key = ?", (target.key,))
     rows.count(db, post.id, 1)
     if replaced is not None:
         answers.discard(db, [replaced], f"superseded by {ids.show(post.id)}")
