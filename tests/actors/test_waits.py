@@ -184,3 +184,9 @@ async def test_a_wait_outlives_the_release_of_its_session(host, ann, bob, begin)
     await host.release("bob")
     await ann.send("bob", "hello")
     assert (await waiting.result()).text == "hello"
+
+
+async def test_a_wait_from_before_a_mailbox_got_its_agent_does_not_hold_questions_back(host, ann, bob, begin, clock):
+    await begin(bob.wait(timeout=600))
+    await host.session("bob", agent="shout")
+    assert (await ann.ask("bob", "hello")).text == "HELLO"

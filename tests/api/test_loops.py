@@ -240,3 +240,14 @@ def test_an_async_agent_runs_on_the_callers_loop_and_a_plain_one_on_a_thread(hom
             assert int((await host.ask("plain", "where?")).text) != threading.get_ident()
 
     start(main)
+
+
+@pytest.mark.parametrize("start", [trio.run, lambda main: asyncio.run(main())], ids=["trio", "asyncio"])
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+def test_a_blocking_host_can_be_opened_where_a_loop_is_running_as_in_a_notebook(home, start, loop):
+    async def main():
+        with peerbus.open_host_sync(home, agents={"shout": shout}, loop=loop) as host:
+            host.session("w", agent="shout")
+            return host.ask("w", "hello").text
+
+    assert start(main) == "HELLO"

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import peerbus
-from tests.support import PATIENCE, drain, fate, loaded, refused, shout, until
+from tests.support import PATIENCE, drain, fate, loaded, refused, settle, shout, until
 
 
 class Resources:
@@ -216,3 +216,35 @@ async def test_waiting_mail_runs_by_itself_once_a_failing_load_works(reopen, clo
     resources.failures = 3
     async with reopen(resources.agents) as host:
         assert (await host.wait(ask_id=pending.ask_id, timeout=600)).text == "WAITS"
+
+
+async def test_closing_lets_a_factory_finish_its_clean_up_for_close_timeout_and_then_cancels_it(reopen, clock):
+    log = []
+
+    @contextlib.asynccontextmanager
+    async def slow_to_leave(session):
+        yield shout
+        try:
+            await trio.sleep(session.settings)
+            log.append(f"{session.id} finished")
+        finally:
+            log.append(f"{session.id} left")
+
+    async with reopen({"agent": peerbus.per_session(slow_to_leave)}) as host:
+        await host.session("quick", agent="agent", settings=3)
+        await host.session("endless", agent="agent", settings=10_000)
+    await settle()
+    assert log == ["quick finished", "quick left", "endless left"]
+
+
+async def test_a_load_goes_on_for_others_when_the_sender_that_began_it_is_cancelled(reopen, begin, clock):
+    @contextlib.asynccontextmanager
+    async def slow(session):
+        await trio.sleep(1)
+        yield shout
+
+    async with reopen({"agent": peerbus.per_session(slow)}) as host:
+        await host.session("w", agent="agent")
+        await host.release("w")
+        await (await begin(host.ask("w", "cancelled while it loads"))).cancel()
+        assert (await host.ask("w", "hello")).text == "HELLO"
