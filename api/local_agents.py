@@ -55,5 +55,10 @@ class LocalAgents:
         return worker
 
     async def wait_closed(self) -> None:
-        while not all(worker.stuck for worker in self._workers.values()):
-            await trio.sleep(_POLL)
+        try:
+            while not all(worker.stuck for worker in self._workers.values()):
+                await trio.sleep(_POLL)
+        finally:
+            for worker in list(self._workers.values()):
+                if isinstance(worker, PerSessionWorker):
+                    worker.abort()

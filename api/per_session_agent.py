@@ -134,6 +134,11 @@ class PerSessionWorker(FunctionWorker):
             self._session.callers[1].dispose()
         super().cancel()
 
+    def abort(self) -> None:
+        """Cancel an async factory that takes too long to leave."""
+        if self._holder is not None:
+            self._holder.cancel()
+
     def _ended(self, value: object, error: BaseException | None) -> None:
         self._session.callers[1].disposed = not self._holding
         super()._ended(value, error)
@@ -145,5 +150,5 @@ class PerSessionWorker(FunctionWorker):
             self._jobs.put(None)
         elif self._entered:
             self._let_go.set()
-        elif self._holder is not None:
-            self._holder.cancel()
+        else:
+            self.abort()

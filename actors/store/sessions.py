@@ -63,6 +63,8 @@ def save(db: Database, id: str, app: str | None, details: Details) -> Peer:
         )
     peer = by_id(db, id)
     assert peer is not None
+    if agent is not None:  # a wait from its time as a mailbox must now leave questions to turns
+        db.run("UPDATE waits SET everything = 0 WHERE session = ?", (peer.key,))
     if settings is not None:
         put(db, peer.key, "settings", settings)
     return peer
