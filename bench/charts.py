@@ -14,7 +14,7 @@ from bench.results import Measurement
 from bench.stats import more_is_better
 
 _COLOURS = {"two": "#2563eb", "one": "#f59e0b", "all": "#2563eb"}
-_WIDE = 30  # beyond this ratio between cases, the short bars of a linear axis cannot be told apart
+_WIDE = 100  # beyond this ratio between cases, the short bars of a linear axis cannot be told apart
 
 
 def draw(row: Row, measurements: Sequence[Measurement], path: Path) -> None:

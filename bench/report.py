@@ -12,7 +12,10 @@ from bench.results import Measurement, Verdict
 
 CORES = {"two": "two cores", "one": "pinned to one core", "all": "all cores"}
 
-_SCALES = {"seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs")), "bytes": ((1e6, "MB"), (1e3, "KB"), (1, "B"))}
+_SCALES = {
+    "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs")),
+    "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "KB"), (1, "B")),
+}
 _STYLES = {"met": "green", "better": "green", "missed": "red", "worse": "red", "failed": "red"}
 
 

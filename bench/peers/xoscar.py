@@ -11,7 +11,7 @@ from xoscar.backends.allocate_strategy import ProcessIndex
 from bench.steps import Steps, echoing, expect
 
 
-class Echo(xoscar.Actor):  # type: ignore[misc]
+class Echo(xoscar.Actor):
     def echo(self, text: str) -> str:
         return text
 
