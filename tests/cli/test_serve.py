@@ -12,6 +12,7 @@ import pytest
 
 from peerbus.cli.detach import MAX_LOG
 from peerbus.supervision import processes
+from peerbus.transport import endpoints
 from tests.cli.support import CONFIG, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ci_ask.sh"
@@ -36,7 +37,7 @@ def test_a_signal_lets_the_running_turn_end(cli, number):
     (cli.folder / "gate").touch()
     assert "Traceback" not in cli.finish(server)[1]
     assert cli.finish(asking) == ("gate, attempt 1", "")
-    assert os.listdir(cli.home / "hosts") == []
+    assert endpoints.discover(str(cli.home)) == []
 
 
 def test_a_second_ctrl_c_does_not_wait_and_the_turn_runs_again(cli):
@@ -113,7 +114,7 @@ def test_a_detached_start_that_fails_shows_the_real_error(cli, source, message):
     cli.configure("", agent("broken:run"))
     (cli.home / "logs").mkdir()
     (cli.home / "logs" / "serve.log").write_text("an earlier run\n")
-    _, err = cli.run("serve", "--detach", code=1)
+    _, err = cli.finish(cli.start("serve", "--detach"), 1)
     assert message in err
     assert "an earlier run" not in err
 
