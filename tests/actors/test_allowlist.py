@@ -169,3 +169,12 @@ async def test_a_broken_edit_is_logged_once_and_leaves_the_last_good_rules(home,
     assert "config.toml" in record.getMessage()
     write_config(home, "")
     assert not await may(ann, "bob")
+
+
+@with_settings(allow=[SameWorkspace()])
+async def test_grants_and_revoke_know_of_workspace_rules(host, tmp_path):
+    bob = await host.session("bob", cwd=tmp_path)
+    await host.allow(workspace=tmp_path)
+    assert await host.grants("bob") == [Grant("*", "bob", "grant", bob.cwd), Grant("*", "bob", "config", bob.cwd)]
+    revoked = await host.revoke(workspace=tmp_path)
+    assert (revoked.removed, revoked.still_allowed) == (True, True)

@@ -47,3 +47,15 @@ async def test_ctrl_c_closes_the_host_in_order_and_the_turn_runs_in_the_next(hom
             process.kill()
     async with reopen({"agent": lambda turn: f"attempt {turn.attempt}"}, max_attempts=1) as host:
         assert (await host.ask("w", "well?", key="k")).text == "attempt 2"
+
+
+async def test_ctrl_c_that_lands_in_an_async_agent_is_for_the_program_and_cuts_the_turn_off(reopen, puppet):
+    with pytest.raises(KeyboardInterrupt):
+        async with reopen() as host:
+            await host.session("w", agent="puppet")
+            await host.prompt("w", "work")
+            await puppet.play(KeyboardInterrupt())
+            await host.ask("w", "is never answered")
+    async with reopen():
+        turn = await puppet.next()
+        assert (turn.text, turn.attempt) == ("work", 2)

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from peerbus.actors.store import database, schema
-from tests.support import connect, drain, fate, refused, with_settings
+from tests.support import connect, drain, fate, locked, refused, with_settings
 
 DAY = 86400
 
@@ -114,3 +114,29 @@ async def test_retention_gets_through_more_mail_than_one_batch(home, host, ann, 
         await ann.send("bob", "old", supersede=True)
     await trio.sleep(200)
     assert run_sql(home, "SELECT count(*) FROM messages") == [(1,)]
+
+
+@with_settings(max_sends_per_window=1)
+async def test_under_a_long_lock_a_caller_hears_store_busy_and_a_turns_end_keeps_trying(
+    home, ann, bob, worker, puppet, clock
+):
+    pending = await ann.ask("worker", "well?", timeout=0)
+    with locked(home):
+        await puppet.play("yes")
+        with refused("store-busy"):
+            await ann.send("bob", "refused")
+        assert trio.current_time() == pytest.approx(10, abs=0.1)
+    await ann.send("bob", "accepted")
+    assert ((await ann.wait(ask_id=pending.ask_id)).text, await drain(bob)) == ("yes", ["accepted"])
+
+
+async def test_in_a_full_store_a_send_is_refused_and_a_turns_end_waits_for_room(host, ann, bob, worker, puppet, clock):
+    pending = await ann.ask("worker", "well?", timeout=0)
+    host._bus.db.value("PRAGMA max_page_count = 1")  # SQLite makes that the present size
+    with refused("store-failed", "full"):
+        await ann.send("bob", "x" * 16_000)
+    await puppet.play("y" * 16_000)
+    assert await fate(ann, pending) == "running"
+    host._bus.db.value("PRAGMA max_page_count = 1000000")
+    assert ((await ann.wait(ask_id=pending.ask_id)).text, await drain(bob)) == ("y" * 16_000, [])
+    assert len(puppet.turns) == 1
