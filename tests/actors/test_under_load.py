@@ -10,7 +10,7 @@ import pytest
 import trio
 
 import peerbus
-from tests.support import drain, fate, locked
+from tests.support import drain, fate, loaded, locked
 
 WORKERS = ["worker-1", "worker-2", "worker-3"]
 SENDERS = ["ann", "bob"]
@@ -88,7 +88,9 @@ class Traffic:
         """In bursts, so that restarts are delayed and mail piles up at the actor that is down."""
         while True:
             await trio.sleep(self.chance.uniform(0.05, 0.5))
-            path = self.chance.choice(paths).replace("*", self.chance.choice([*WORKERS, "box", "limited"]))
+            path = self.chance.choice(paths).replace(
+                "*", self.chance.choice(sorted(loaded(host) - {*SENDERS, "stranger"}))
+            )
             for _ in range(3):
                 if path in [child.path for child in host.tree()]:
                     await host.kill(path)
