@@ -6,11 +6,12 @@ be repeated, so a host that dies between the two leaves nothing that the next on
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pykka
@@ -20,9 +21,10 @@ from peerbus.actors import messages as m
 from peerbus.actors.base import log
 from peerbus.actors.census import Census
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.mail import Who
 from peerbus.actors.domain.records import Restart
 from peerbus.actors.store.holds import Delivery, Hold
-from peerbus.supervision import Reply, restart
+from peerbus.supervision import ActorCrashed, ActorStopped, Reply, restart
 from peerbus.supervision.tasks import Cancelled, Task
 
 if TYPE_CHECKING:
@@ -33,17 +35,29 @@ T = TypeVar("T")
 
 _OWN_SHUTDOWN = 5.0  # seconds that the application gets to exit, on top of the host's own closing
 _LOOKS = (0.005, 0.25)  # seconds between looks at an unsettled restart: growing by a tenth, within these bounds
+_UNBLOCK = 0.02  # seconds between looks for asks that stall the drain; it ends that much later at most
 _LAST_LOOK = 1.0  # seconds at the close; the next host finishes what is left
+TOO_EARLY = "restart-in-progress"  # the code with which a `Conclude` is put off
+_NO_RECORD = "its host died while asking for it, or its record was damaged"
 
 
-class Accepted(NamedTuple):
-    session: int
+class Admitted(NamedTuple):
+    """A request that has passed the host's own checks. `follows` is the restart whose notice is asking."""
+
+    request: m.RequestRestart
     restart_id: str
+    follows: str | None
 
 
 class Refused(NamedTuple):
     session: int
-    host: str
+    restart_id: str
+
+
+class Unblock(NamedTuple):
+    """End the waits for answers that only the next host can give: they would keep this one from leaving."""
+
+    turns_only: bool
 
 
 class ListHolds(NamedTuple):
@@ -89,7 +103,7 @@ class Restarts:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._inherited: Record | None = None  # the restart that started this host
+        self._inherited: Record | None = None  # the restart that started this host, until its session is told
         self._departure: Departure | None = None
         self._requesting: trio.Event | None = None
         self._leaving: Task | None = None
@@ -119,41 +133,56 @@ class Restarts:
 
     # Leaving.
 
-    def start(self, request: m.RequestRestart, follows: str | None, reply: Reply[Any] | None) -> None:
+    def start(self, admitted: Admitted, reply: Reply[Any]) -> None:
         self._requesting = trio.Event()
-        self._leaving = self._bus.runtime.spawn(
-            lambda: self._leave(request, follows, reply or Reply()), self._leave_ended
-        )
+        self._leaving = self._bus.runtime.spawn(lambda: self._leave(admitted, reply), self._leave_ended)
 
     def _leave_ended(self, _: object, error: BaseException | None) -> None:
         self._leaving = None
         if error is not None and not isinstance(error, Cancelled):
             log.error("the restart went wrong", exc_info=error)
 
-    async def _leave(self, request: m.RequestRestart, follows: str | None, reply: Reply[Any]) -> None:
+    async def _leave(self, admitted: Admitted, reply: Reply[Any]) -> None:
         bus = self._bus
         with trio.CancelScope(shield=True):
-            departure = await self._ask(request, follows, reply)
+            departure = await self._ask(admitted, reply)
         if departure is None:
             return
-        await bus.drain(bus.settings.restart_drain_timeout)
-        with trio.CancelScope(shield=True):
-            self.left = self._called_off is None and await _off_loop(departure.leave)
-        if not self.left:
-            self._departure = None
-            bus.resume()
-            self.review()
-        elif not bus.closing:
-            bus.closing = True
-            bus.runtime.spawn_native(self._shut_down, self._shut_down_ended)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_unblocking)  # until the host closes, or stays
+            await bus.drain(bus.settings.restart_drain_timeout)
+            with trio.CancelScope(shield=True):
+                self.left = self._called_off is None and await _off_loop(departure.leave)
+            if not self.left:
+                nursery.cancel_scope.cancel()
+            elif not bus.closing:
+                bus.closing = True
+                bus.runtime.spawn_native(self._shut_down, self._shut_down_ended)
+        if not self.left and self._called_off is None:
+            await self._stay(admitted.request.who)
 
-    async def _ask(self, request: m.RequestRestart, follows: str | None, reply: Reply[Any]) -> Departure | None:
-        bus, who = self._bus, request.who
+    async def _stay(self, who: Who | None) -> None:
+        """The restart has failed before this host left. Its session is told once the asking turn is over."""
+        self._departure = None
+        self._bus.resume()
+        if who is not None and (proxy := self._bus.proxy(who.id)) is not None:
+            with contextlib.suppress(ActorCrashed, ActorStopped):  # which also ends the turn
+                await proxy.call(m.Drain())
+        self.review()
+
+    async def _keep_unblocking(self) -> None:
+        while True:
+            await trio.sleep(_UNBLOCK)
+            # A server that `on_restart` is stopping lets its requests end before it closes the host.
+            self._bus.restart_coordinator.tell(Unblock(turns_only=not (self.left and self.on_restart)))
+
+    async def _ask(self, admitted: Admitted, reply: Reply[Any]) -> Departure | None:
+        bus, who = self._bus, admitted.request.who
         try:
-            departure = self._departure = await _off_loop(self._request, request, follows)
+            departure = self._departure = await _off_loop(self._request, admitted)
         except Exception as error:
             if who is not None:
-                bus.restart_coordinator.tell(Refused(who.key, bus.name))
+                bus.restart_coordinator.tell(Refused(who.key, admitted.restart_id))
             self._leaving = None
             if isinstance(error, restart.RestartRefused):
                 reply.fail(BusError(f"restart-{error.code}", str(error), error.retry_after))
@@ -165,14 +194,12 @@ class Restarts:
                 self._requesting.set()
         record = departure.record
         bus.paused = True
-        if who is not None:
-            bus.restart_coordinator.tell(Accepted(who.key, record.restart_id))
         log.info("restart %s: accepted, by %s", record.restart_id, record.mode)
         reply.set(Restart(record.restart_id, str(record.phase)))
         return departure
 
-    def _request(self, request: m.RequestRestart, follows: str | None) -> Departure:
-        settings = self._bus.settings
+    def _request(self, admitted: Admitted) -> Departure:
+        request, settings = admitted.request, self._bus.settings
         options = restart.Options(
             mode=settings.restart_mode,
             cooldown=settings.restart_cooldown,
@@ -190,11 +217,12 @@ class Restarts:
             self._journal,
             launch,
             options,
+            restart_id=admitted.restart_id,
             app=self._bus.app,
             session_id=request.who.id if request.who else None,
             continue_after_restart=request.continues,
             continuation=request.continuation,
-            follows=follows,
+            follows=admitted.follows,
         )
 
     async def _shut_down(self) -> None:
@@ -244,9 +272,8 @@ class Restarts:
         if bus.app is None or not os.path.isdir(os.path.join(bus.home, "restarts")):
             return  # most homes never had one, and their hosts import nothing for it
         try:
-            self._inherited = await _off_loop(
-                restart.report_in, self._journal, bus.app, host_pid=self.foreign.pid if self.foreign else None
-            )
+            foreign = self.foreign.pid if self.foreign else None
+            self._inherited = await _off_loop(restart.report_in, self._journal, bus.app, bus.name, host_pid=foreign)
             if await self._pass():
                 self.review()
         except restart.JournalError as error:
@@ -264,60 +291,77 @@ class Restarts:
                 log.error("a restart could not be settled: %s", error)
 
     async def _follow(self) -> None:
-        pause = _LOOKS[0]
-        while self._asked_again:
-            self._asked_again = False
-            if await self._pass():
-                self._asked_again = True
+        pause, unsettled = _LOOKS[0], list[str]()
+        while self._asked_again or unsettled:
+            if self._asked_again:
+                self._asked_again = False
+                unsettled = await self._pass()
+            else:  # a continuation can take hours, so this reads only its own record
                 await trio.sleep(pause)
                 pause = min(pause * 1.1, _LOOKS[1])
+                unsettled = await self._advance_all([await _off_loop(self._journal.review, id) for id in unsettled])
 
-    async def _pass(self) -> bool:
-        """Take every step that is possible. True if some restart is still unsettled."""
+    async def _pass(self) -> list[str]:
+        """Take every step that is possible. Returns the ids of the restarts that are still unsettled."""
         orphans: list[Orphan] = await self._call(ListHolds())  # first: a hold is placed before its record
         records = await _off_loop(self._journal.unsettled, self._bus.app)
-        known = {record.session_id for record in records}
+        known = {record.restart_id for record in records}
         for session_id, hold in orphans:
-            if session_id not in known and hold.restart is None:  # its host died before the journal had it
-                await self._call(Refused(hold.session, hold.host))
-            elif session_id not in known and hold.restart is not None:
-                await self._call(Conclude(session_id, hold.restart, hold.continues, failure="its record is lost"))
-        return any([await self._advance(record) for record in records])
+            if hold.restart not in known:
+                await self._call(Conclude(session_id, hold.restart, hold.continues, failure=_NO_RECORD))
+        return await self._advance_all(records)
+
+    async def _advance_all(self, records: Sequence[Record | None]) -> list[str]:
+        unsettled = []
+        for record in records:
+            if record is None or record.settled:
+                continue
+            try:
+                if not await self._advance(record):
+                    continue
+            except BusError as error:
+                if error.code != TOO_EARLY:
+                    raise
+            unsettled.append(record.restart_id)
+        return unsettled
 
     async def _advance(self, record: Record) -> bool:
         """Take one restart a step further. True if it needs another look."""
         if record.active or self._is_anothers(record):
             return True
-        phase, step, id = restart.Phase, restart.Step, record.restart_id
+        phase, id = restart.Phase, record.restart_id
         move = functools.partial(_off_loop, self._journal.move, id)
-        conclude = Conclude(record.session_id or "", id, record.continue_after_restart, record.continuation)
-        if restart.next_step(record) is step.DELIVER:
-            await move(phase.READY, phase.DELIVERING)
-            record = dataclasses.replace(record, phase=phase.DELIVERING)
         if record.phase is phase.FAILED:
-            conclude = conclude._replace(failure=record.reason or "no reason is known", output=record.output)
-        notice: Delivery | None = await self._call(conclude)
-        running, ended = (notice.open, not notice.open and not notice.cut_off) if notice else (False, False)
-        match restart.next_step(record, running=running, ended=ended):
-            case step.WAIT:
-                return True
-            case step.TELL:
-                await _off_loop(self._journal.mark_told, id)
-            case step.CONSUME:
-                await move(record.phase, phase.CONSUMED)
-            case step.GIVE_UP:
-                why = "the continuation was cut off" if notice else "the session or its notice is gone"
-                await move(phase.DELIVERING, phase.DELIVERY_UNCERTAIN, reason=why)
+            await self._conclude(record, record.reason or "no reason is known")
+            await _off_loop(self._journal.mark_told, id)
+            return False
+        if not record.continue_after_restart:
+            await self._conclude(record)
+            await move(phase.READY, phase.CONSUMED)
+            return False
+        if record.phase is phase.READY:
+            await move(phase.READY, phase.DELIVERING)
+        notice = await self._conclude(record)
+        if notice is not None and notice.open:
+            return True
+        if notice is not None and not notice.cut_off:
+            await move(phase.DELIVERING, phase.CONSUMED)
+        else:
+            why = "the continuation was cut off" if notice else "the session or its notice is gone"
+            await move(phase.DELIVERING, phase.DELIVERY_UNCERTAIN, reason=why)
         return False
+
+    async def _conclude(self, record: Record, failure: str | None = None) -> Delivery | None:
+        id, continues = record.restart_id, record.continue_after_restart
+        notice: Delivery | None = await self._call(
+            Conclude(record.session_id or "", id, continues, record.continuation, failure, record.output)
+        )
+        if self._inherited is not None and self._inherited.restart_id == id:
+            self._inherited = None  # the session's next restart will have another heir
+        return notice
 
     def _is_anothers(self, record: Record) -> bool:
         """A restart that succeeded is left to the host that it started, for as long as that lives."""
-        mine = self._inherited is not None and self._inherited.restart_id == record.restart_id
-        if mine or record.phase is restart.Phase.FAILED:
+        if record.phase is restart.Phase.FAILED or record.reported_by == self._bus.name:
             return False
-        bus = self._bus
-        census = Census(bus)
-        return any(
-            host.pid == record.new_pid and host.app == bus.app and name != bus.name and census.is_alive(name)
-            for name, host in census.hosts.items()
-        )
+        return Census(self._bus).is_alive(record.reported_by)

@@ -7,8 +7,8 @@ from peerbus.actors.domain.mail import FIRST, NOTE, USER, Peer, Post
 from peerbus.actors.domain.settings import Settings
 from peerbus.actors.store import inbox, sessions, turns, waits
 from peerbus.actors.store.answers import Verdict
-from peerbus.actors.store.database import Database
-from peerbus.actors.store.schema import COMPLETED, FAILED, INBOX, OPEN, OWED, PASSED, RUNNING
+from peerbus.actors.store.database import Database, Row
+from peerbus.actors.store.schema import COMPLETED, FAILED, INBOX, OPEN, OWED, PASSED, QUEUED, RUNNING
 
 _KEY = "restart:"
 
@@ -18,7 +18,7 @@ class Hold(NamedTuple):
     host: str
     turn: int | None
     continues: bool
-    restart: str | None  # None until the journal has accepted the request
+    restart: str
 
 
 class Delivery(NamedTuple):
@@ -38,17 +38,16 @@ def of(db: Database, session: int) -> Hold | None:
     return None if row is None else Hold(*row)
 
 
-def place(db: Database, session: int, host: str, continues: bool) -> str | None:
+def place(db: Database, session: int, host: str, continues: bool, restart: str) -> str | None:
     """Hold a session. Returns the id of the restart whose notice its running turn was given, if any."""
-    db.run("INSERT INTO holds VALUES (?, ?, ?, ?, NULL)", (session, host, waits.running_turn(db, session), continues))
+    db.run(
+        "INSERT INTO holds VALUES (?, ?, ?, ?, ?)",
+        Hold(session, host, waits.running_turn(db, session), continues, restart),
+    )
     _mark(db, session, held=True)
     sql = f"SELECT key FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} AND kind = 'notice'"
     key: str | None = db.value(sql, (session,))
     return key and key.removeprefix(_KEY)
-
-
-def confirm(db: Database, session: int, restart: str) -> None:
-    db.run("UPDATE holds SET restart = ? WHERE session = ?", (restart, session))
 
 
 def _mark(db: Database, session: int, *, held: bool) -> None:
@@ -56,14 +55,25 @@ def _mark(db: Database, session: int, *, held: bool) -> None:
 
 
 def end_asking_turn(db: Database, peer: Peer, hold: Hold) -> None:
-    """It is never run again. While the host that asked is alive, the turn may still end by itself."""
-    if hold.turn is not None and peer.owner != hold.host:
+    """If it was cut off, it is never run again."""
+    if hold.turn is not None:
         turns.finish(db, peer.key, hold.turn, FAILED, Verdict("failed", reason=turns.ended_by(peer)))
 
 
 def open_questions(db: Database, session: int) -> list[tuple[str, str | None]]:
     """Ask id and asker of what the continuation will inherit."""
     return [(ids.show(row[0]), row[2]) for row in turns.held(db, session, PASSED, PASSED)]
+
+
+def stalled_asks(db: Database, host: str, app: str | None) -> list[Row]:
+    """Asker and wait id of the application's waits in `host` for answers that only its successor can give."""
+    return db.all(
+        f"""SELECT w.session, w.id FROM waits w CROSS JOIN messages m ON m.id = w.ask
+        CROSS JOIN sessions t ON t.key = m.target LEFT JOIN sessions asker ON asker.key = w.session
+        WHERE w.host = ?1 AND m.state IN ({QUEUED}, {PASSED}) AND (w.session = 0 OR asker.app = ?2)
+        AND t.app = ?2 AND t.agent NOT NULL AND coalesce(t.owner, ?1) = ?1""",
+        (host, app),
+    )
 
 
 def lift(db: Database, peer: Peer, *, continued: bool) -> None:

@@ -2,47 +2,46 @@
 
 The old host calls `request_restart`, drains, calls `Departure.leave` and shuts down. The helper relaunches it
 (or watches it ``exec``) and moves the record to ``ready`` or ``failed``. Every starting host calls
-`report_in`, then asks `next_step` what each of `Journal.unsettled` needs. Nothing here is async.
+`report_in`, then finishes what is in `Journal.unsettled`. Nothing here is async.
 """
 
-import importlib
+from peerbus.supervision import lazy
 
-TYPE_CHECKING = False  # Importing typing would slow down `import peerbus`, which loads `startup` from here.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .errors import JournalError as JournalError
-    from .errors import RestartRefused as RestartRefused
-    from .journal import Journal as Journal
-    from .launch import Launch as Launch
-    from .launch import other_process as other_process
-    from .launch import this_process as this_process
-    from .plan import Options as Options
-    from .policy import Step as Step
-    from .policy import next_step as next_step
-    from .record import Phase as Phase
-    from .record import Record as Record
-    from .request import Departure as Departure
-    from .request import request_restart as request_restart
-    from .successor import report_in as report_in
+    from peerbus.supervision.restart.errors import JournalError, RestartRefused
+    from peerbus.supervision.restart.journal import Journal
+    from peerbus.supervision.restart.launch import Launch, other_process, this_process
+    from peerbus.supervision.restart.plan import Options
+    from peerbus.supervision.restart.record import Phase, Record, new_id
+    from peerbus.supervision.restart.request import Departure, request_restart
+    from peerbus.supervision.restart.successor import report_in
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        {
+            "errors": "JournalError RestartRefused",
+            "journal": "Journal",
+            "launch": "Launch other_process this_process",
+            "plan": "Options",
+            "record": "Phase Record new_id",
+            "request": "Departure request_restart",
+            "successor": "report_in",
+        },
+    )
 
-_EXPORTS = {
-    "Departure": "request",
-    "Journal": "journal",
-    "JournalError": "errors",
-    "Launch": "launch",
-    "Options": "plan",
-    "Phase": "record",
-    "Record": "record",
-    "RestartRefused": "errors",
-    "Step": "policy",
-    "next_step": "policy",
-    "other_process": "launch",
-    "report_in": "successor",
-    "request_restart": "request",
-    "this_process": "launch",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+__all__ = [
+    "Departure",
+    "Journal",
+    "JournalError",
+    "Launch",
+    "Options",
+    "Phase",
+    "Record",
+    "RestartRefused",
+    "new_id",
+    "other_process",
+    "report_in",
+    "request_restart",
+    "this_process",
+]

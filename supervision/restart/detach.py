@@ -8,7 +8,7 @@ import sys
 import fasteners
 import psutil
 
-from .plan import Plan
+from peerbus.supervision.restart.plan import Plan
 
 CONFIRMATION = b"ready\n"
 # The helper is up in about 0.1 s. This allows for a machine that is swapping.

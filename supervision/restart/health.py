@@ -4,7 +4,7 @@ import base64
 import re
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from .errors import RestartRefused
+from peerbus.supervision.restart.errors import RestartRefused
 
 
 def validate(url: str) -> None:

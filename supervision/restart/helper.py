@@ -8,15 +8,15 @@ import sys
 import time
 from contextlib import ExitStack
 
-from .. import locks, processes
-from . import health, startup
-from .detach import CONFIRMATION
-from .journal import POLL, Journal
-from .marker import Marker
-from .output import Output
-from .plan import Patience, Plan
-from .record import Phase, Record
-from .redaction import Redactor
+from peerbus.supervision import locks, processes
+from peerbus.supervision.restart import health, startup
+from peerbus.supervision.restart.detach import CONFIRMATION
+from peerbus.supervision.restart.journal import POLL, Journal
+from peerbus.supervision.restart.marker import Marker
+from peerbus.supervision.restart.output import Output
+from peerbus.supervision.restart.plan import Patience, Plan
+from peerbus.supervision.restart.record import Phase, Record
+from peerbus.supervision.restart.redaction import Redactor
 
 # The previous helper frees the lock just after its last write. Only a suspended one takes this long.
 _LOCK_PATIENCE = 10
@@ -178,7 +178,7 @@ class _Helper:
         while True:
             record = self._record()
             # Only after the report: until then, whoever answers the URL is not the new host.
-            healthy = record.reported_at is not None
+            healthy = record.reported_by is not None
             if healthy and url:
                 status = health.status(url, max(deadline - time.monotonic(), _HEALTH_INTERVAL))
                 healthy = status is not None and status in self._options.healthy_statuses
@@ -189,7 +189,7 @@ class _Helper:
                 return
             if time.monotonic() > deadline:
                 raise _Failed(f"pid {record.new_pid} {lack} within {timeout:g} s; it was not stopped")
-            time.sleep(POLL if record.reported_at is None else _HEALTH_INTERVAL)
+            time.sleep(POLL if record.reported_by is None else _HEALTH_INTERVAL)
 
     def _check_alive(self, record: Record) -> None:
         assert record.new_pid is not None
@@ -197,7 +197,7 @@ class _Helper:
             if code != 0 or not self._launch.overridden:
                 how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
                 raise _Failed(f"the new host, pid {self._child.pid}, {how} before it was healthy")
-            if record.reported_at is None:  # The command has put the host in the background.
+            if record.reported_by is None:  # The command has put the host in the background.
                 return
         if processes.is_gone(record.new_pid):
             if self._child and self._child.returncode is None and self._child.poll() is not None:

@@ -10,11 +10,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import startup
-from .errors import JournalError
-from .journal import Journal
-from .marker import Marker
-from .plan import Patience, Plan
+from peerbus.supervision.restart import startup
+from peerbus.supervision.restart.errors import JournalError
+from peerbus.supervision.restart.journal import Journal
+from peerbus.supervision.restart.marker import Marker
+from peerbus.supervision.restart.plan import Patience, Plan
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 # What the watchdog still gives to exit handlers and flushing. They may be the very thing that hangs.

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from .. import processes
-from . import startup
+from peerbus.supervision import processes
+from peerbus.supervision.restart import startup
 
 
 def program(arguments: Sequence[str]) -> str:

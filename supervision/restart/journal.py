@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from .. import locks
-from .errors import JournalError
-from .record import MOVES, Phase, Record, decode, encode
+from peerbus.supervision import locks
+from peerbus.supervision.restart.errors import JournalError
+from peerbus.supervision.restart.record import MOVES, Phase, Record, decode, encode
 
 #: How often a wait looks again. A restart has five such waits, so together they add 25 ms at most.
 POLL = 0.005
@@ -81,12 +81,6 @@ class Journal:
         # In the order of the hand-over, so that it cannot slip between the two probes.
         return locks.is_held(self.request_lock) or locks.is_held(self.helper_lock)
 
-    def active(self) -> Record | None:
-        """The restart that is under way; nobody may load its session. With none, this costs two probes."""
-        if not self.is_watched():
-            return None
-        return next((record for record in reversed(self.history()[0]) if record.active), None)
-
     def review(self, restart_id: str) -> Record | None:
         """Like `read`, but first fails the record if it is active and its helper has died."""
         record = self.read(restart_id)
@@ -98,13 +92,6 @@ class Journal:
         """That application's records that still need something, reviewed, oldest first."""
         found = (self.review(r.restart_id) for r in self.history()[0] if r.app == app and not r.settled)
         return [record for record in found if record and not record.settled]
-
-    def wait(self, restart_id: str, timeout: float) -> Record | None:
-        """Block until the record is no longer active, or for ``timeout``, and return it reviewed."""
-        deadline = time.monotonic() + timeout
-        while (record := self.review(restart_id)) and record.active and time.monotonic() < deadline:
-            time.sleep(POLL)
-        return record
 
     def create(self, record: Record) -> None:
         with self._writing():

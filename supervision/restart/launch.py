@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from .. import processes
-from . import interpreter, startup
-from .errors import RestartRefused
-from .marker import Marker
+from peerbus.supervision import processes
+from peerbus.supervision.restart import interpreter, startup
+from peerbus.supervision.restart.errors import RestartRefused
+from peerbus.supervision.restart.marker import Marker
 
 
 @dataclass(frozen=True, slots=True)

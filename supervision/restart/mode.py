@@ -10,8 +10,8 @@ from typing import Literal
 
 import psutil
 
-from .errors import RestartRefused
-from .launch import Launch
+from peerbus.supervision.restart.errors import RestartRefused
+from peerbus.supervision.restart.launch import Launch
 
 Mode = Literal["spawn", "exec"]
 

@@ -9,8 +9,8 @@ import os
 import threading
 from contextlib import suppress
 
-from .marker import Detour
-from .redaction import Redactor
+from peerbus.supervision.restart.marker import Detour
+from peerbus.supervision.restart.redaction import Redactor
 
 # Kept of each stream: room for a long chained traceback.
 _TAIL = 16384

@@ -5,7 +5,7 @@ import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from .launch import Launch
+from peerbus.supervision.restart.launch import Launch
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

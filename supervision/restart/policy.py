@@ -1,11 +1,10 @@
-"""Whether a restart may begin, and what an unfinished one needs next. No I/O."""
+"""Whether a restart may begin. No I/O."""
 
-import enum
 import math
 from collections.abc import Sequence
 
-from .errors import RestartRefused
-from .record import Phase, Record
+from peerbus.supervision.restart.errors import RestartRefused
+from peerbus.supervision.restart.record import Record
 
 
 def admit(
@@ -43,39 +42,3 @@ def admit(
             "go on without one, or report what is still wrong",
         )
     return chain
-
-
-class Step(enum.Enum):
-    """What a host of the record's application does about it."""
-
-    NOTHING = "nothing"
-    #: A live process is working on it. Look again later.
-    WAIT = "wait"
-    #: Move ``ready`` to ``delivering``; only if that succeeds, hand the continuation over.
-    DELIVER = "deliver"
-    #: Move to ``consumed``.
-    CONSUME = "consume"
-    #: Move to ``delivery-uncertain``, and never run the continuation again.
-    GIVE_UP = "give-up"
-    #: Give the session the failure, keyed by the restart id, then call `Journal.mark_told`.
-    TELL = "tell"
-
-
-def next_step(record: Record, *, running: bool = False, ended: bool = False) -> Step:
-    """Decide for a record from `Journal.review` or `Journal.unsettled`, which fail abandoned ones.
-
-    The two facts matter in ``delivering`` only. ``running``: the host that made that move is alive and still
-    has the continuation. ``ended``: the continuation's end is committed. Find them out in that order, or a
-    turn that ends in between would seem lost.
-    """
-    if record.settled:
-        return Step.NOTHING
-    if record.active:
-        return Step.WAIT
-    if record.phase is Phase.FAILED:
-        return Step.TELL
-    if record.phase is Phase.READY:
-        return Step.DELIVER if record.continue_after_restart and record.session_id else Step.CONSUME
-    if ended:
-        return Step.CONSUME
-    return Step.WAIT if running else Step.GIVE_UP

@@ -3,11 +3,13 @@
 import enum
 import json
 import math
+import os
 import re
+import time
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
-from .errors import JournalError
+from peerbus.supervision.restart.errors import JournalError
 
 VERSION = 1
 
@@ -22,8 +24,7 @@ class Phase(enum.StrEnum):
     DELIVERY_UNCERTAIN = "delivery-uncertain"
 
 
-# No move leads back, and every move is a compare-and-set. So `delivering` is entered at most once, by one
-# process, and that process alone hands the continuation over.
+# No move leads back, and every move is a compare-and-set.
 MOVES: dict[Phase, frozenset[Phase]] = {
     Phase.SCHEDULED: frozenset({Phase.RESTARTING, Phase.FAILED}),
     Phase.RESTARTING: frozenset({Phase.READY, Phase.FAILED}),
@@ -52,7 +53,7 @@ class Record:
     mode: str = "spawn"
     chain: int = 0  # How many restarts in a row, up to this one, came from a continuation.
     helper_pid: int | None = None
-    reported_at: float | None = None
+    reported_by: str | None = None  # The new host's name for itself, once it has reported in.
     reason: str | None = None  # Why it failed or is uncertain.
     output: str | None = None  # The end of a failed start's output, with secrets taken out.
     told: bool = False  # Whether the session has been given the failure.
@@ -68,6 +69,10 @@ class Record:
         if self.phase is Phase.FAILED:
             return self.told or self.session_id is None
         return not MOVES[self.phase]
+
+
+def new_id() -> str:
+    return time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + os.urandom(4).hex()
 
 
 _FIELDS = {re.sub("_(.)", lambda match: match[1].upper(), field.name): field for field in fields(Record)}

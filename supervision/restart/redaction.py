@@ -42,9 +42,7 @@ def _plain(output: bytes) -> str:
 def _forms(value: str) -> Iterator[str]:
     """The ways in which an error message may show a value: whole or in part, as it is or escaped."""
     words = re.split(r"""[\s=:@,;&?'"]+""", value)
-    parts = [
-        word for word in words if len(word) >= _DISTINCT and not (word[0] == "/" and os.path.exists(word))
-    ]
+    parts = [word for word in words if len(word) >= _DISTINCT and not (word[0] == "/" and os.path.exists(word))]
     passwords = re.findall(r"://[^/:@]*:([^/@]+)@", value)
     for part in (value, *value.splitlines(), *parts, *passwords, *map(unquote, passwords)):
         raw = os.fsencode(part.strip())

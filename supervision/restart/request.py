@@ -4,15 +4,15 @@ import os
 import time
 from contextlib import suppress
 
-from .. import locks
-from . import health, mode, policy
-from .detach import start_helper
-from .errors import JournalError, RestartRefused
-from .in_place import Replacement
-from .journal import Journal
-from .launch import Launch
-from .plan import Options, Plan
-from .record import Phase, Record
+from peerbus.supervision import locks
+from peerbus.supervision.restart import health, mode, policy
+from peerbus.supervision.restart.detach import start_helper
+from peerbus.supervision.restart.errors import JournalError, RestartRefused
+from peerbus.supervision.restart.in_place import Replacement
+from peerbus.supervision.restart.journal import Journal
+from peerbus.supervision.restart.launch import Launch
+from peerbus.supervision.restart.plan import Options, Plan
+from peerbus.supervision.restart.record import Phase, Record
 
 
 class Departure:
@@ -66,6 +66,7 @@ def request_restart(
     launch: Launch,
     options: Options,
     *,
+    restart_id: str,
     app: str | None,
     session_id: str | None,
     continue_after_restart: bool = True,
@@ -74,8 +75,9 @@ def request_restart(
 ) -> Departure:
     """Check, write the record, start the helper, and return when that has confirmed. Blocks for about 0.1 s.
 
-    ``launch`` comes from `this_process` or `other_process`. ``session_id`` is None for the operator, who gets
-    no continuation. ``follows`` is the id of the restart whose continuation (or failure notice) is asking.
+    ``launch`` comes from `this_process` or `other_process`, and ``restart_id`` from `new_id`. ``session_id`` is
+    None for the operator, who gets no continuation. ``follows`` is the id of the restart whose continuation
+    (or failure notice) is asking.
 
     Raises `RestartRefused`. Only a helper that cannot start leaves a trace: a failed, settled record.
     """
@@ -102,7 +104,7 @@ def request_restart(
             for abandoned in filter(lambda record: record.active, records):
                 journal.abandon(abandoned.restart_id)
             record = Record(
-                restart_id=time.strftime("%Y%m%d-%H%M%S-", time.gmtime(now)) + os.urandom(4).hex(),
+                restart_id=restart_id,
                 session_id=session_id,
                 phase=Phase.SCHEDULED,
                 continue_after_restart=continue_after_restart and session_id is not None,

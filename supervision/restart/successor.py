@@ -1,6 +1,5 @@
 """The new host's side."""
 
-import math
 import os
 import threading
 import time
@@ -8,17 +7,17 @@ from contextlib import suppress
 
 import psutil
 
-from .. import processes
-from . import startup
-from .errors import JournalError
-from .journal import Journal
-from .marker import Marker
-from .output import open_destination
-from .record import Phase, Record
+from peerbus.supervision import processes
+from peerbus.supervision.restart import startup
+from peerbus.supervision.restart.errors import JournalError
+from peerbus.supervision.restart.journal import POLL, Journal
+from peerbus.supervision.restart.marker import Marker
+from peerbus.supervision.restart.output import open_destination
+from peerbus.supervision.restart.record import Phase, Record
 
 
-def report_in(journal: Journal, app: str | None, *, host_pid: int | None = None) -> Record | None:
-    """Tell the helper that this host is up. Every host calls this once it can run sessions.
+def report_in(journal: Journal, app: str | None, name: str, *, host_pid: int | None = None) -> Record | None:
+    """Tell the helper that the host called ``name`` is up. Every host calls this once it can run sessions.
 
     Returns the record if this is the host that a restart was waiting for; otherwise None, and the journal is
     unchanged. ``host_pid`` names a foreign host that this process speaks for. Do not hold up the start until
@@ -26,14 +25,14 @@ def report_in(journal: Journal, app: str | None, *, host_pid: int | None = None)
     """
     marker = Marker.decode(startup.marker if host_pid is None else _marker_of(host_pid))
     record = journal.read(marker.restart_id) if marker else None
-    if marker is None or record is None or record.app != app or record.reported_at is not None:
+    if marker is None or record is None or record.app != app or record.reported_by is not None:
         return None
     pid = host_pid or os.getpid()
     reported = journal.amend(
         record.restart_id,
-        lambda current: current.phase is Phase.RESTARTING and current.reported_at is None,
+        lambda current: current.phase is Phase.RESTARTING and current.reported_by is None,
         new_pid=pid,
-        reported_at=time.time(),
+        reported_by=name,
     )
     if reported:
         journal.log(record.restart_id, f"pid {pid} reported in")
@@ -53,7 +52,9 @@ def _marker_of(pid: int) -> str | None:
 
 def _let_helper_go(journal: Journal, record: Record, marker: Marker) -> None:
     with suppress(JournalError):
-        journal.wait(record.restart_id, math.inf)  # The helper's start_timeout, or its death, bounds this.
+        # The helper's start_timeout, or its death, bounds this.
+        while (current := journal.review(record.restart_id)) and current.active:
+            time.sleep(POLL)
     for detour in marker.detours:
         with suppress(OSError):
             if os.fstat(detour.descriptor).st_ino == detour.inode:  # Else the application has redirected it.

@@ -1,4 +1,4 @@
-"""Runs stand-in hosts in a throw-away folder, and ends every process that they led to."""
+"""Runs hosts in a throw-away folder, and ends every process that they led to."""
 
 import json
 import shutil
@@ -8,11 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
+import pytest
 
 from peerbus.supervision import processes
 from peerbus.supervision.restart import Journal, Phase, Record
@@ -91,3 +92,16 @@ class Rig:
                 process.kill()
         for pid in {event["pid"] for event in self.events()} | {r.new_pid for r in self.records()}:
             self.kill(pid)
+
+
+@contextmanager
+def rigged(kind, root):
+    if sys.platform not in ("linux", "darwin"):
+        pytest.skip("a host can restart only on Linux and macOS")
+    rig = kind(root)
+    try:
+        yield rig
+    finally:
+        rig.close()
+        for path in (rig.root / "output", rig.root / "events", Path(rig.journal.log_path)):  # shown on a failure
+            print(path.read_text(errors="replace")[-5000:] if path.exists() else "")

@@ -9,15 +9,13 @@ from pathlib import Path
 import pytest
 
 from peerbus.supervision import locks
-from peerbus.supervision.restart import Journal, JournalError, Phase, Record, RestartRefused, Step, next_step
+from peerbus.supervision.restart import Journal, JournalError, Phase, Record, RestartRefused
 from peerbus.supervision.restart.policy import admit
 from peerbus.supervision.restart.record import MOVES, encode
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="no restart, so no journal is written")
 RECORD = Record("r1", "b", Phase.SCHEDULED, True, None, 1000.0, 11, None, 1, app="app")
-KEYS = (
-    "version restartId sessionId phase continueAfterRestart continuation requestedAt oldPid newPid attempts"
-)
+KEYS = "version restartId sessionId phase continueAfterRestart continuation requestedAt oldPid newPid attempts"
 
 
 @pytest.fixture
@@ -28,7 +26,6 @@ def journal(tmp_path: Path) -> Journal:
 def test_reading_creates_nothing(journal: Journal, tmp_path: Path) -> None:
     assert journal.history() == ([], [])
     assert journal.unsettled("app") == []
-    assert journal.active() is None
     assert list(tmp_path.iterdir()) == []
 
 
@@ -63,10 +60,7 @@ from peerbus.supervision.restart import Journal, Phase
 journal = Journal(sys.argv[1])
 print(sum(bool(journal.move(str(n), Phase.READY, Phase.DELIVERING)) for n in range(30)))
 """
-    racers = [
-        subprocess.Popen([sys.executable, "-c", program, journal.home], stdout=subprocess.PIPE)
-        for _ in range(4)
-    ]
+    racers = [subprocess.Popen([sys.executable, "-c", program, journal.home], stdout=subprocess.PIPE) for _ in range(4)]
     assert sum(int(racer.communicate()[0]) for racer in racers) == 30
 
 
@@ -83,9 +77,7 @@ print(sum(bool(journal.move(str(n), Phase.READY, Phase.DELIVERING)) for n in ran
         (encode(RECORD).replace(b"r1", b"r2"), "file's name"),
     ],
 )
-def test_an_unusable_record_is_reported_and_left_alone(
-    journal: Journal, content: bytes, complaint: str
-) -> None:
+def test_an_unusable_record_is_reported_and_left_alone(journal: Journal, content: bytes, complaint: str) -> None:
     journal.create(replace(RECORD, restart_id="good"))
     path = Path(journal.folder, "r1.json")
     path.write_bytes(content)
@@ -104,13 +96,11 @@ def test_an_unusable_record_is_reported_and_left_alone(
 def test_an_active_record_fails_once_nobody_watches_it(journal: Journal, lock: str) -> None:
     journal.create(RECORD)
     assert locks.acquire(getattr(journal, lock))
-    assert journal.active() == RECORD
     assert journal.unsettled("app") == [RECORD]
     assert journal.unsettled("another") == []
     locks.release(getattr(journal, lock))
-    assert journal.active() is None
     [failed] = journal.unsettled("app")
-    assert next_step(failed) is Step.TELL
+    assert (failed.phase, failed.told) == (Phase.FAILED, False)
     journal.mark_told("r1")
     assert journal.unsettled("app") == []
 
@@ -122,27 +112,6 @@ def test_only_settled_records_are_pruned(journal: Journal) -> None:
         Path(journal.folder, f"{number}.json").write_bytes(encode(old))
     journal.create(replace(RECORD, restart_id="new", requested_at=9000))
     assert [r.restart_id for r in journal.history()[0]] == ["r1", *map(str, range(5, 205)), "new"]
-
-
-@pytest.mark.parametrize(
-    ("changes", "facts", "step"),
-    [
-        ({"phase": Phase.SCHEDULED}, {}, Step.WAIT),
-        ({"phase": Phase.RESTARTING}, {}, Step.WAIT),
-        ({"phase": Phase.READY}, {}, Step.DELIVER),
-        ({"phase": Phase.READY, "continue_after_restart": False}, {}, Step.CONSUME),
-        ({"phase": Phase.DELIVERING}, {"running": True}, Step.WAIT),
-        ({"phase": Phase.DELIVERING}, {"ended": True}, Step.CONSUME),
-        ({"phase": Phase.DELIVERING}, {}, Step.GIVE_UP),
-        ({"phase": Phase.FAILED}, {}, Step.TELL),
-        ({"phase": Phase.FAILED, "told": True}, {}, Step.NOTHING),
-        ({"phase": Phase.FAILED, "session_id": None}, {}, Step.NOTHING),
-        ({"phase": Phase.CONSUMED}, {}, Step.NOTHING),
-        ({"phase": Phase.DELIVERY_UNCERTAIN}, {}, Step.NOTHING),
-    ],
-)
-def test_the_next_step(changes: dict, facts: dict, step: Step) -> None:
-    assert next_step(replace(RECORD, **changes), **facts) is step
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_other_platforms_are_refused(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_a_refusal_leaves_no_trace(rig: Rig, options: Options, code: str) -> None:
     launch = other_process(rig.run("sleep", "600").pid, ["true"])
     with pytest.raises(RestartRefused) as refusal:
-        request_restart(rig.journal, launch, options, app="app", session_id="b")
+        request_restart(rig.journal, launch, options, restart_id="r1", app="app", session_id="b")
     assert refusal.value.code == code
     assert not os.path.exists(rig.journal.home)
 
