@@ -1,0 +1,179 @@
+"""What the demo shows. Each line is printed from a result, after a check that it is the result told."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+import trio
+
+import peerbus
+from peerbus.demo.second_process import SecondProcess
+from peerbus.demo.transcript import Transcript
+from peerbus.local_agents import Agent
+
+_RELEASE = "The release is on Friday."
+_FREEZE = "The freeze is on Monday."
+
+
+class NotAsTold(Exception):
+    """The bus did something other than what the demo was about to say."""
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise NotAsTold(f"{what} should be {wanted!r}, and is {found!r}")
+
+
+async def remember(turn: peerbus.Turn) -> str | None:
+    """Keeps what it is told in its session's state, and answers questions from that."""
+    notes = turn.state or []
+    if turn.messages[0].kind == "question":
+        return " ".join(notes)
+    turn.save([*notes, turn.text])
+    return None
+
+
+@dataclass
+class Reviewer:
+    """Asks back instead of answering; if it is told to take its time, it waits for `may_answer`."""
+
+    refusal: peerbus.BusError | None = None
+    working: trio.Event = field(default_factory=trio.Event)
+    may_answer: trio.Event = field(default_factory=trio.Event)
+
+    async def __call__(self, turn: peerbus.Turn) -> str:
+        if "take your time" in turn.text:
+            self.working.set()
+            await self.may_answer.wait()
+            return "It looks good."
+        try:
+            return (await turn.session.ask("alice", "Which branch?")).text or ""
+        except peerbus.BusError as error:
+            self.refusal = error
+            return "Tell me which branch, and I will."
+
+
+@dataclass
+class Scenes:
+    out: Transcript
+    host: peerbus.Host
+    alice: peerbus.Session
+    reviewer: Reviewer
+    second: SecondProcess
+
+    @contextlib.asynccontextmanager
+    async def asking(self, target: str, question: str) -> AsyncIterator[list[peerbus.Answer]]:
+        """The block runs while alice waits. After it, the list holds her answer."""
+        answers: list[peerbus.Answer] = []
+
+        async def ask() -> None:
+            answers.append(answer := await self.alice.ask(target, question))
+            expect(f"the ask to {target}", answer.reason or answer.status, "answered")
+
+        self.out.says("alice", target, question)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ask)
+            yield answers
+
+    async def ask(self, target: str, question: str) -> peerbus.Answer:
+        async with self.asking(target, question) as answers:
+            pass
+        return answers[0]
+
+    def answered(self, answer: peerbus.Answer, wanted: str) -> None:
+        expect(f"{answer.sender}'s answer", answer.text, wanted)
+        self.out.answers(answer.sender, "alice", answer.text)
+
+    async def hear(self, sender: str) -> None:
+        message = await self.alice.wait(sender=sender)
+        if message is None:
+            raise NotAsTold(f"{sender} has not said that it began")
+        self.out.says(message.sender, "alice", message.text)
+
+    async def permission(self) -> None:
+        self.out.scene("No session may write to another until you allow it")
+        self.out.says("alice", "bob", _RELEASE)
+        try:
+            outcome: str = (await self.alice.send("bob", _RELEASE)).target_state
+        except peerbus.BusError as error:
+            outcome = error.code
+        expect("a send without a grant", outcome, "denied")
+        self.out.blow(outcome, "no rule or grant lets alice write to bob")
+        grant = await self.host.allow("alice", "bob")
+        sent = await self.alice.send("bob", _RELEASE)
+        receipt = await self.alice.status(sent.message_id)
+        expect("the receipt", receipt.status, "claimed")
+        self.out.event("granted", f"{grant.sender} sends it again, and it starts {grant.target}'s turn {receipt.turn}")
+
+    async def question(self) -> None:
+        self.out.scene("An ask waits for its answer")
+        self.answered(await self.ask("bob", "What do you know?"), _RELEASE)
+
+    async def cycle(self) -> None:
+        self.out.scene("Asks cannot deadlock")
+        answer = await self.ask("carol", "Can you review my change?")
+        refusal = self.reviewer.refusal
+        expect("carol's ask back", refusal and refusal.code, "ask-cycle")
+        assert refusal
+        self.out.blow(refusal.code, f"carol asks back, but {' and '.join(refusal.sessions)} would wait on each other")
+        self.out.answers(answer.sender, "alice", answer.text)
+
+    async def crash(self) -> None:
+        self.out.scene("An actor crashes, and its supervisor restarts it")
+        path = "ask-coordinator"
+        async with self.asking("carol", "It is on main; take your time.") as answers:
+            await self.reviewer.working.wait()
+            await self.host.kill(path)
+            self.out.blow("crash", f"the {path} actor, which holds alice's wait")
+            self.reviewer.may_answer.set()
+        child = next(child for child in self.host.tree() if child.path == path)
+        expect(f"the {path}", (child.state, child.restarts), ("running", 1))
+        self.out.event("restarted", f"{child.path} is {child.state} again, and has lost nothing")
+        self.answered(answers[0], "It looks good.")
+
+    async def wake(self) -> None:
+        self.out.scene("Mail wakes a stored session, with its state")
+        await self.host.release("bob")
+        status = next(row.status for row in await self.alice.roster() if row.id == "bob")
+        expect("bob's status", status, "stored")
+        self.out.event(status, "bob is unloaded, and exists only on disk")
+        sent = await self.alice.send("bob", _FREEZE)
+        expect("bob's state", sent.target_state, "resumed")
+        self.out.says("alice", "bob", _FREEZE)
+        self.answered(await self.ask("bob", "What do you know now?"), f"{_RELEASE} {_FREEZE}")
+
+    async def kill(self) -> None:
+        self.out.scene("Another process is killed in mid-ask")
+        expect("the second process", "up" if await self.second.is_up() else "gone", "up")
+        async with self.asking("builder", "Build the release.") as answers:
+            await self.hear("builder")
+            old = await self.second.kill()
+            new = await self.second.start()
+            self.out.blow("kill -9", f"pid {old} is gone, and pid {new} takes its place; alice just waits")
+        self.answered(answers[0], f"Built, on attempt 2, in pid {new}.")
+
+    async def restart(self) -> None:
+        self.out.scene("A session restarts its own host, and carries on")
+        async with self.asking("builder", "Upgrade yourself to version 2.") as answers:
+            await self.hear("builder")
+        [answer], records = answers, self.second.restarts()
+        expect("the journal", [record.phase in ("delivering", "consumed") for record in records], [True])
+        expect("the turn that answered", answer.turn, 3)
+        self.out.event("restarted", "the host is healthy, and builder gets one turn to continue")
+        self.answered(answer, "Back, and running version 2.")
+
+
+async def play(out: Transcript, second: SecondProcess) -> None:
+    out.banner("peerbus demo", "- a real bus in a throw-away home, with no model and no network")
+    reviewer = Reviewer()
+    rules = [peerbus.Allow("alice", "carol"), peerbus.Allow("carol", "alice"), peerbus.Allow("builder", "alice")]
+    agents: dict[str, Agent] = {"remember": remember, "review": reviewer}
+    async with peerbus.open_host(second.home, agents=agents, allow=rules, cross_process=True, close_timeout=0) as host:
+        await host.session("bob", agent="remember")
+        await host.session("carol", agent="review")
+        s = Scenes(out, host, await host.session("alice"), reviewer, second)
+        for scene in (s.permission, s.question, s.cycle, s.crash, s.wake, s.kill, s.restart):
+            await scene()
+    out.banner("Every line was checked against the bus.", "For one of your own: peerbus init")

@@ -1,0 +1,69 @@
+"""The demo's hold on the process that runs `second_host`."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from pathlib import Path
+
+import trio
+
+from peerbus.supervision import processes
+from peerbus.supervision.restart import Journal, Record
+
+_PATIENCE = 15  # seconds to leave by itself, which may include the rest of a restart
+_POLL = 0.005
+
+
+class SecondProcess:
+    def __init__(self, folder: Path) -> None:
+        self.home = folder / "home"
+        self._folder = folder
+        self._output = folder / "output"
+        self._process: trio.Process | None = None
+
+    async def start(self) -> int:
+        # A session of its own: Ctrl-C is for the demo, which then stops this process in good order.
+        with open(self._output, "ab") as output, trio.CancelScope(shield=True):
+            self._process = await trio.lowlevel.open_process(
+                [sys.executable, "-P", "-m", "peerbus.demo.second_host", str(self._folder)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                cwd=self._folder,
+                start_new_session=True,
+            )
+        assert self._process
+        return self._process.pid
+
+    async def is_up(self) -> bool:
+        """Wait until its host runs. False if it exits instead."""
+        assert self._process and self._process.stdout
+        return bool(await self._process.stdout.receive_some(1))
+
+    async def kill(self) -> int:
+        assert self._process
+        self._process.kill()
+        await self.stop()
+        return self._process.pid
+
+    async def stop(self) -> None:
+        """End it, and wait for the helper of any restart, which would write into the home."""
+        if (process := self._process) is None:
+            return
+        assert process.stdin and process.stdout
+        await process.stdin.aclose()
+        with trio.move_on_after(_PATIENCE):
+            await process.wait()
+        process.kill()
+        await process.wait()
+        await process.stdout.aclose()
+        with trio.move_on_after(_PATIENCE):
+            while any(r.helper_pid and not processes.is_gone(r.helper_pid) for r in self.restarts()):
+                await trio.sleep(_POLL)
+
+    def restarts(self) -> list[Record]:
+        return Journal(self.home).history()[0]
+
+    def output(self) -> str:
+        return self._output.read_text(errors="replace") if self._output.exists() else ""
