@@ -22,6 +22,7 @@ from peerbus.actors.store.database import Answered, Offer
 from peerbus.supervision import Reply
 from peerbus.supervision.timers import Timer
 
+MAX_WAITS = 50_000  # asks and waits at once in one host: about 100 MB, with their callers
 _CONFIRM = 0.05  # seconds that handed answers wait to be confirmed in one commit
 
 
@@ -68,6 +69,7 @@ class AskCoordinator(BusActor):
             self.ref.tell(_Forget())
 
     def _ask(self, message: m.Ask) -> None:
+        self._check_room()
         question, timeout = message
         bus, settings = self.bus, self.bus.settings
         posted = _Posted(question.id, question.sender.key)
@@ -78,9 +80,14 @@ class AskCoordinator(BusActor):
         bus.router.tell(question.awaited(bus.name, longest), posting)
 
     def _wait(self, message: m.Wait) -> None:
+        self._check_room()
         waiter = _Waiter(*message, self.bus.runtime.now())
         waiter.deadline = waiter.began + self._limited(waiter.timeout, self.bus.settings.wait_timeout)
         self._take_over(waiter)
+
+    def _check_room(self) -> None:
+        if len(self._waiters) >= MAX_WAITS:
+            raise BusError("rate-limited", f"{MAX_WAITS} asks and waits are open in this host; let some end first", 1)
 
     def _limited(self, timeout: float | None, default: float) -> float:
         return min(default if timeout is None else timeout, self.bus.settings.max_wait)

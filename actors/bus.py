@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 CLIENT = "client"  # the name that anything but a host gives in the handshake
 
+MAX_CONNECTIONS = 512  # links past which clients are turned away: half of the usual limit on descriptors
 _MAX_TRIES = 50  # each lost race costs a message one; this many in a row is a fault, not bad luck
 _BUSY_PAUSE = 0.002  # seconds between tries at the store while opening and closing
 _LAST_WRITES = 1.0  # seconds for a locked store at the close; others clean up after a host that could not
@@ -249,6 +250,8 @@ class Bus:
     def _accept(self, link: Link) -> None:
         if link.peer.partition("-")[0].isdecimal() and ids.is_session_id(link.peer):
             self.link(link.peer).tell(m.Adopt(link))
+        elif len(self.peers.children) >= MAX_CONNECTIONS:
+            link.close()  # the command line then does its own work
         else:
             name = f"{CLIENT}-{next(self._clients)}"
             child = Child(name, client_link.serve, args=(link, self.service), restart="temporary", trio=True)

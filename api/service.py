@@ -15,6 +15,7 @@ from peerbus.actors import messages as m
 from peerbus.actors.bus import Bus
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus.actors.domain.records import Restart
 from peerbus.caller import Caller
 from peerbus.session import Session
 from peerbus.tools import ToolResult, answer_result
@@ -86,6 +87,11 @@ async def _tree(bus: Bus, request: Request) -> list[dict[str, Any]]:
     return [dataclasses.asdict(child) for child in bus.root.tree()]
 
 
+async def _restart(bus: Bus, request: Request) -> str:
+    restart: Restart = await Caller(bus).call(bus.restart_coordinator, m.RequestRestart(None))
+    return restart.restart_id
+
+
 async def _id(bus: Bus, request: Request) -> dict[str, Any]:
     session = await _acting(bus, request)
     return _reported(ToolResult(session.id, {"id": session.id}))
@@ -108,6 +114,7 @@ async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
 _OPS: dict[str, tuple[Callable[[Bus, Request], Awaitable[Any]], Mapping[str, Any]]] = {
     "ping": (_ping, {}),
     "tree": (_tree, {}),
+    "restart": (_restart, {}),
     "id": (_id, _ACTING),
     "tool": (_tool, {**_ACTING, "tool": str, "arguments": (dict, _NONE)}),
     "ask": (_ask, {**_ACTING, "target": str, "text": str, "key": str, "timeout": (int, float, _NONE)}),

@@ -183,6 +183,16 @@ ROWS = [
         [Case(path, program("scenarios.lifecycle:crash", paths=ACTORS), path) for path in ACTORS],
     ),
     Row(
+        "restart",
+        "From a session's request to its continuation",
+        grid(
+            ["cold start", "restart", "restart less cold start"],
+            {mode: program("scenarios.restart", mode=mode) for mode in ("spawn", "exec")},
+        ),
+        [Target(f"restart less cold start, {mode}", "<=", 0.4) for mode in ("spawn", "exec")],
+        weight=0,
+    ),
+    Row(
         "interfaces",
         "Each call through trio, asyncio and the blocking interface",
         grid(

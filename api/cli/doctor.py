@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.cli import doctor_files, doctor_mail, doctor_store, output, tables
+from peerbus.cli import doctor_files, doctor_mail, doctor_store, output, restart, tables
 from peerbus.cli.finding import Finding
 
 # Each takes the home. One that cannot be carried out raises `BusError` or `OSError`.
@@ -20,22 +20,24 @@ CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
     ("store", doctor_store.store),
     ("hosts", doctor_mail.hosts),
     ("mail", doctor_mail.mail),
+    ("restarts", restart.findings),
 ]
 
 
 def run_doctor(args: Namespace) -> int:
-    """Checks the config, file modes, the store's rows, the hosts, and mail that is not moving. It changes
-    nothing. Exits with 1 if there is a problem; warnings alone exit with 0.
+    """Checks the config, file modes, the store's rows, the hosts, mail that is not moving, restarts and
+    installed clients. It changes nothing. Exits with 1 if there is a problem; warnings alone exit with 0.
     """
     results = {name: _findings(check, args.home) for name, check in CHECKS}
     sound = all(finding.severity != "problem" for findings in results.values() for finding in findings)
     if args.json:
         found = [{"check": name, **finding._asdict()} for name, findings in results.items() for finding in findings]
-        output.data({"home": args.home, "ok": sound, "checks": list(results), "findings": found})
+        past = [restart.summary(record) for record in restart.history(args.home)]
+        output.data({"home": args.home, "ok": sound, "checks": list(results), "findings": found, "restarts": past})
     elif not os.path.exists(args.home):
         output.say(f"There is no bus in {args.home} yet; `peerbus init` starts one.")
     else:
-        tables.show(_report(results))
+        tables.show(_report(results, [restart.line(record) for record in restart.history(args.home)]))
     return output.DONE if sound else output.REFUSED
 
 
@@ -49,7 +51,7 @@ def _findings(check: Callable[[str], Iterable[Finding]], home: str) -> list[Find
     return findings
 
 
-def _report(results: dict[str, list[Finding]]) -> Table:
+def _report(results: dict[str, list[Finding]], restarts: list[str]) -> Table:
     grid = Table.grid(padding=(0, 2))
     for overflow in (False, False, True):
         grid.add_column(no_wrap=not overflow, overflow="fold")
@@ -59,4 +61,6 @@ def _report(results: dict[str, list[Finding]]) -> Table:
         for finding in findings:
             grid.add_row(Text(name, "bold"), tables.state(finding.severity), tables.cell(finding.cause))
             grid.add_row("", Text("fix", "dim"), tables.cell(finding.fix))
+        for line in restarts if name == "restarts" else ():
+            grid.add_row("", Text("past", "dim"), tables.cell(line))
     return grid

@@ -36,6 +36,13 @@ SECTIONS = {
         "init": Command("init", "write a commented config"),
         "serve": Command("serve", "host the config's agents and sessions", operator=True),
         "stop": Command("stop", "stop `peerbus serve`", operator=True),
+        "restart": Command("restart", "restart a host, and wait until it is healthy", operator=True),
+    },
+    "connect": {
+        "install": Command("install", "put Claude Code, Codex or DSH on the bus", operator=True, reports=False),
+        "uninstall": Command("install", "take a client off the bus", operator=True, reports=False),
+        "mcp": Command("mcp", "serve the bus tools to an MCP client, over stdio", reports=False),
+        "hook": Command("hook", "run by a client's hooks; `install` sets them up", reports=False),
     },
     "talk": {
         "send": Command("mail", "send a message"),
@@ -88,11 +95,10 @@ def _run(words: list[str]) -> int:
     details = (run.__doc__ or "").replace("\n    ", "\n")
     parser = _parser(f"peerbus {name}", f"{command.summary[0].upper()}{command.summary[1:]}.\n\n{details}")
     getattr(module, f"{name}_arguments", lambda parser: None)(parser)
-    if command.reports:
-        parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    _add_home(parser)
+    options.add_common(parser, reports=command.reports)
     args = parser.parse_args(words, argparse.Namespace(json=False, parser=parser))
     try:
+        args.home_given = args.home is not None
         args.home = os.path.realpath(os.path.expanduser(args.home or default_home()))
         if command.operator:
             shell.refuse_agent(args.home)
@@ -113,16 +119,11 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
     return argparse.RawDescriptionHelpFormatter(prog, width=100)
 
 
-def _add_home(parser: argparse.ArgumentParser) -> None:
-    help = "the bus's folder (default: $PEERBUS_HOME, else ~/.peerbus)"
-    parser.add_argument("--home", metavar="DIR", type=options.filled, help=help)
-
-
 def _overview(words: list[str]) -> int:
     """Help, the version, or what is wrong with the command's name."""
     parser = _parser("peerbus", "A durable message bus for AI agent sessions.")
     parser.usage = "peerbus COMMAND [options]"
-    _add_home(parser)
+    options.add_common(parser, reports=False)
     parser.add_argument("--version", action="store_true", help="print the version")
     lists = [
         "\n".join([f"{title}:", *(f"  {name:<11}{command.summary}" for name, command in section.items())])

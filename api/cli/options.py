@@ -31,6 +31,14 @@ def count(word: str) -> int:
     return int(word)
 
 
+def add_common(parser: argparse.ArgumentParser, *, reports: bool, nested: bool = False) -> None:
+    """A `nested` parser has no defaults, which would overwrite what came before its name."""
+    if reports:
+        parser.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print the result as JSON")
+    help = "the bus's folder (default: $PEERBUS_HOME, else ~/.peerbus)"
+    parser.add_argument("--home", metavar="DIR", type=filled, default=argparse.SUPPRESS if nested else None, help=help)
+
+
 def add_identity(parser: argparse.ArgumentParser) -> None:
     help = "act as this session, a new mailbox if there is none (default: cli)"
     parser.add_argument("--as", dest="name", metavar="NAME", help=help)

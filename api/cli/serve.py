@@ -75,7 +75,9 @@ class Server:
             self._soon = asyncio.get_running_loop().call_soon_threadsafe
         settings = {"cross_process": True, "allow_restart": self._config.settings.get("allow_restart", True)}
         try:
-            async with open_host(self._args.home, app=serving.APP, agents=self._agents, **settings) as host:
+            async with open_host(
+                self._args.home, app=serving.APP, agents=self._agents, on_restart=self.shut_down, **settings
+            ) as host:
                 self._add_ops(host)
                 for id, table in self._config.sessions.items():
                     if not self._leaving:
@@ -83,6 +85,7 @@ class Server:
                 if not self._leaving:
                     self._announce(host)
                     await self._leave.wait()
+                host._bus.restarts.call_off("`peerbus serve` was stopped")  # no effect once it has begun to leave
                 log.info("stopping; running turns get %g s to end", host.settings.close_timeout)
         finally:
             self._soon = None

@@ -1,0 +1,1 @@
+"""Adapters that put other programs' agents on the bus."""

@@ -1,0 +1,106 @@
+"""`peerbus restart`, and the doctor's look at the restart journal."""
+
+from __future__ import annotations
+
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from peerbus.actors.domain.errors import BusError, shown
+from peerbus.actors.store import inspection
+from peerbus.cli import options, output, relay, serving, survey
+from peerbus.cli.finding import Finding
+from peerbus.supervision.restart import Journal, JournalError, Phase, Record
+from peerbus.transport import endpoints
+
+_LISTED = 5  # restarts that the doctor shows; the log has all
+
+
+def restart_arguments(parser: ArgumentParser) -> None:
+    help = f"an embedded host's application, with cross_process and allow_restart on (default: {serving.APP})"
+    parser.add_argument("--app", metavar="NAME", type=options.filled, default=serving.APP, help=help)
+    parser.add_argument("--pid", metavar="PID", type=options.count, help="which host, if the application has several")
+
+
+def run_restart(args: Namespace) -> int:
+    """Running turns get restart_drain_timeout to end, and mail is accepted throughout. No session gets a
+    continuation. Returns when the new host is healthy, or with 1 and its output if it is not.
+    """
+    try:
+        restart_id = relay.call(_host(args), {"op": "restart"})
+    except relay.Unrelayed:
+        raise BusError("target-busy", "the host did not answer; `peerbus doctor` shows if it is restarting") from None
+    journal = Journal(args.home)
+    try:
+        while (record := journal.review(restart_id)) is not None and record.active:
+            time.sleep(serving.POLL)
+    except JournalError as error:
+        raise BusError("store-failed", str(error)) from None
+    if record is None:
+        raise BusError("store-failed", f"the record of restart {restart_id} has gone; see {journal.log_path}")
+    failed = record.phase is Phase.FAILED
+    if args.json:
+        output.data(summary(record))
+    elif failed:
+        output.note("\n".join(filter(None, [f"Restart {restart_id} failed: {record.reason}.", record.output])))
+    else:
+        output.say(f"Restart {restart_id}: pid {record.old_pid} left, and pid {record.new_pid} is healthy.")
+    return output.REFUSED if failed else output.DONE
+
+
+def _host(args: Namespace) -> endpoints.Endpoint:
+    with inspection.reading(args.home) as db:
+        hosts = [
+            h for h in survey.live_hosts(args.home, db).values() if h.app == args.app and args.pid in (None, h.pid)
+        ]
+    if not hosts:
+        raise BusError("unknown-target", f"no such host of {shown(args.app)} is running; `peerbus top` lists the hosts")
+    if len(hosts) > 1:
+        pids = ", ".join(str(host.pid) for host in hosts)
+        raise BusError("ambiguous-target", f"{shown(args.app)} has several hosts; choose one with --pid: {pids}")
+    endpoint = endpoints.read(args.home, hosts[0].slot)
+    if endpoint is None or endpoint.name != hosts[0].name:
+        raise BusError("target-busy", f"pid {hosts[0].pid} has cross_process off; restart it by its own means")
+    return endpoint
+
+
+def summary(record: Record) -> dict[str, object]:
+    return {
+        "restartId": record.restart_id,
+        "app": record.app,
+        "sessionId": record.session_id,
+        "phase": record.phase,
+        "requestedAt": record.requested_at,
+        "oldPid": record.old_pid,
+        "newPid": record.new_pid,
+        "reason": record.reason,
+        "output": record.output,
+    }
+
+
+def history(home: str) -> list[Record]:
+    return Journal(home).history()[0][-_LISTED:]
+
+
+def line(record: Record) -> str:
+    who = f"session {record.session_id}" if record.session_id else "the operator"
+    when = output.age(time.time() - record.requested_at)
+    pids = f"pid {record.old_pid} to {record.new_pid or 'none'}"
+    return f"{record.restart_id}: {record.phase}; {record.app}, {pids}; asked by {who} {when} ago"
+
+
+def findings(home: str) -> Iterator[Finding]:
+    journal = Journal(home)
+    records, problems = journal.history()
+    for problem in problems:
+        yield Finding("problem", f"The restart journal: {problem}.", "Move that file away; peerbus never changes it.")
+    for record in {record.app: record for record in records}.values():  # each application's latest
+        name = f"Restart {record.restart_id} of {record.app}"
+        if record.active and not journal.is_watched():
+            yield Finding("problem", f"{name} lost its helper.", "Start the host by hand; it settles the record.")
+        elif record.phase is Phase.FAILED:
+            cause = "\n".join(filter(None, [f"{name} failed: {record.reason}.", record.output]))
+            yield Finding("warning", cause, f"If the host is down, fix that and start it. See {journal.log_path}.")
+        elif record.phase is Phase.DELIVERY_UNCERTAIN:
+            cause = f"{name}: the continuation of {record.session_id} was cut off, and is not sent again."
+            yield Finding("warning", cause, "Check how far the session got, and send it a message.")
