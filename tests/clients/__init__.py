@@ -1,0 +1,1 @@
+"""Tests against real agent clients and a scripted model. Run them with ``python -m tests.clients``."""
