@@ -2,6 +2,7 @@
 
 python3 dev.py demo            show the product
 python3 dev.py test [ARGS]     run the tests; ARGS go to pytest
+python3 dev.py clients [ARGS]  run the tests against real DSH, Claude Code and Codex, which it installs
 python3 dev.py check           ruff, mypy and import-linter
 python3 dev.py bench [ARGS]    run the benchmark
 """
@@ -23,6 +24,7 @@ SOURCE = ("api", "actors", "supervision", "transport")
 TASKS = {
     "demo": ("", [[PYTHON, "-m", "peerbus", "demo"]]),
     "test": ("test", [[PYTHON, "-m", "pytest"]]),
+    "clients": ("test", [[PYTHON, "-m", "tests.clients"]]),
     "check": (
         "test,lint",
         [
