@@ -34,8 +34,8 @@ async def attach(caller: Caller, id: str, *, create: bool) -> Session:
     return Session(caller, await caller.call(caller.bus.router, m.Attach(checks.session_id(id), create)))
 
 
-async def identify(caller: Caller, name: str | None, shell: Sequence[object]) -> Session:
-    """The first session that the client's `shell` names; else `name`, which is created if need be; else `cli`."""
+async def shell_session(caller: Caller, name: str | None, shell: Sequence[object]) -> Session | None:
+    """The first session that the client's `shell` names. It may not go by another `name`."""
     for id in filter(ids.is_session_id, shell):
         try:
             session = await attach(caller, str(id), create=False)
@@ -46,7 +46,13 @@ async def identify(caller: Caller, name: str | None, shell: Sequence[object]) ->
             if name is not None:
                 raise BusError("unauthorized", f"this is the shell of session {id}, and acts as it; leave out --as")
             return session
-    return await attach(caller, ids.CLI if name is None else name, create=True)
+    return None
+
+
+async def identify(caller: Caller, name: str | None, shell: Sequence[object]) -> Session:
+    """The `shell`'s session; else `name`, which is created if need be; else `cli`."""
+    own = await shell_session(caller, name, shell)
+    return own or await attach(caller, ids.CLI if name is None else name, create=True)
 
 
 async def handle(bus: Bus, request: Any) -> Any:

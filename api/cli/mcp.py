@@ -1,0 +1,29 @@
+"""`peerbus mcp`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+import trio
+
+from peerbus.cli import options, output, shell
+from peerbus.mcp.mailbox import Mailbox
+
+
+def mcp_arguments(parser: ArgumentParser) -> None:
+    help = "act as this session, a new mailbox if there is none (default: one for this client and repository)"
+    parser.add_argument("--as", dest="name", metavar="NAME", type=options.filled, help=help)
+
+
+def run_mcp(args: Namespace) -> int:
+    """Give this command to any MCP client. There is no daemon to start. The session is live while the
+    client runs, and keeps its mail when it does not. Waits return within 50 seconds.
+    For Claude Code and Codex use `peerbus install`, which also lets mail wake them.
+    """
+    try:
+        from peerbus.mcp import server
+    except ImportError as error:
+        output.note(f"peerbus mcp needs the MCP SDK ({error}); install it with: pip install 'peerbus[mcp]'")
+        return output.REFUSED
+    stopped_by = trio.run(server.serve, Mailbox(args.home, args.name, shell.named_sessions()))
+    return output.DONE if stopped_by is None else output.die_of(stopped_by)

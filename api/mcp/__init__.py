@@ -1,0 +1,1 @@
+"""The bus tools as an MCP server."""

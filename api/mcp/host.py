@@ -1,0 +1,22 @@
+"""The host inside an MCP server."""
+
+from __future__ import annotations
+
+import contextlib
+
+from peerbus.actors.domain.settings import Settings
+from peerbus.actors.home import ConfigFile
+from peerbus.host import Host, hosting
+
+LONGEST_WAIT = 50  # seconds; several clients give up on a call at 60
+
+
+def open_for(home: str, app: str) -> contextlib.AbstractAsyncContextManager[Host]:
+    configured = Settings(**ConfigFile(home).config.settings).max_wait
+    settings = {
+        "cross_process": True,
+        "allow_restart": False,
+        "max_wait": min(configured, LONGEST_WAIT),
+        "close_timeout": 0,  # its sessions' turns run in the client, which has left by then
+    }
+    return hosting(home, app, {}, settings)

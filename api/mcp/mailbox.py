@@ -1,0 +1,83 @@
+"""The caller behind any MCP client: one session for the server's whole life."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+import trio
+
+from peerbus import service
+from peerbus.actors.domain.errors import BusError
+from peerbus.agents.coding.workspace import workspace
+from peerbus.external import ExternalSession
+from peerbus.mcp.host import open_for
+from peerbus.session import Session
+
+APP = "mcp"
+
+_TAKE_OVER = 1.0  # seconds that a mailbox may show as stored after another server under its name has left
+_MAX_CLIENT_NAME = 40  # characters of it in an id
+
+
+class Mailbox:
+    """`name`, or the session whose `shell` started the server, or else one named after the client and its workspace.
+
+    A session with an agent, or of another application, is acted for and not owned.
+    """
+
+    structured = True
+
+    def __init__(self, home: str, name: str | None, shell: Sequence[str]) -> None:
+        self._home, self._name = home, name
+        self._shell = [] if name in shell[:1] else shell
+        self._session: ExternalSession | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with open_for(self._home, APP) as self._host:
+            own = await service.shell_session(self._host._caller, self._name, self._shell)
+            if own is not None:
+                self._session = ExternalSession.of(own)
+            elif self._name is not None:
+                await self._join(self._name)
+            async with trio.open_nursery() as nursery:
+                if own is None:
+                    nursery.start_soon(self._stay_live)
+                yield
+                nursery.cancel_scope.cancel()
+
+    async def greet(self, client: str) -> None:
+        if self._session is None:
+            title = re.sub(r"[^a-z0-9]+", "-", client.lower())[:_MAX_CLIENT_NAME].strip("-") or APP
+            await self._join(f"{title}-{hashlib.sha256(os.fsencode(workspace())).hexdigest()[:8]}", title)
+
+    async def identify(self, meta: Mapping[str, Any]) -> Session:
+        assert self._session is not None
+        return self._session
+
+    async def _join(self, id: str, title: str | None = None) -> None:
+        try:
+            session = await ExternalSession.attach(self._host._caller, id)
+        except BusError as error:
+            if error.code != "unknown-target":
+                raise
+            session = ExternalSession.of(await self._host.session(id, title=title, cwd=workspace()))
+        self._session = session
+        await self._take_if_free()
+
+    async def _take_if_free(self) -> None:
+        session = self._session
+        if session is not None and session.agent is None:
+            with contextlib.suppress(BusError):  # it is another application's, or deleted, or the store is locked
+                if (await session.inbox()).owner is None:
+                    await self._host.session(session.id)
+
+    async def _stay_live(self) -> None:
+        while True:
+            await trio.sleep(_TAKE_OVER)
+            await self._take_if_free()
