@@ -1,0 +1,93 @@
+"""What tests run inside a host's process, with `Host.run`."""
+
+import os
+import resource
+import select
+import signal
+
+import anyio
+import psutil
+
+from peerbus.actors import write_queue
+from peerbus.actors.store import inbox
+
+
+def set_patience(puppet, seconds):
+    write_queue.PATIENCE = seconds
+
+
+def signal_self_in_next_commit(puppet, number):
+    """The signal comes with the message inserted, the store locked and nothing committed."""
+    admit = inbox.admit
+
+    def admit_then_signal(*args, **kwargs):
+        inbox.admit = admit
+        result = admit(*args, **kwargs)
+        os.kill(os.getpid(), number)
+        return result
+
+    inbox.admit = admit_then_signal
+
+
+def die_after_next_commit(puppet):
+    """The message is committed, and its sender is never told."""
+    admit = inbox.admit
+
+    def admit_then_doom(db, *args, **kwargs):
+        db.notices.append(None)
+        db.on_notice = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        return admit(db, *args, **kwargs)
+
+    inbox.admit = admit_then_doom
+
+
+def fork_a_bystander(puppet):
+    """As `multiprocessing` does: the child keeps a copy of every socket. It ends when its parent's input does."""
+    pid = os.fork()
+    if not pid:
+        os.close(1)
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLHUP)
+        hang_up.poll()
+        os._exit(0)
+    return pid
+
+
+def limit(puppet, name, value):
+    kind = getattr(resource, name)
+    hard = resource.getrlimit(kind)[1]
+    resource.setrlimit(kind, (hard if value is None else value, hard))
+
+
+def descriptors(puppet):
+    return psutil.Process().num_fds()
+
+
+def held_writes(puppet):
+    return len(puppet.host._bus.writes)
+
+
+async def send_all(puppet, sender, target, texts):
+    return [await puppet.sessions[sender].send(target, text) for text in texts]
+
+
+async def ask_all(puppet, sender, target, texts):
+    return [await puppet.sessions[sender].ask(target, text) for text in texts]
+
+
+async def take(puppet, session, count):
+    return [(await puppet.sessions[session].wait(timeout=20)).text for _ in range(count)]
+
+
+async def send_and_cancel_waits(puppet, sender, target, count):
+    session = puppet.sessions[sender]
+    for number in range(count):
+        await session.send(target, str(number))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(session.wait)
+            await anyio.lowlevel.checkpoint()
+            tasks.cancel_scope.cancel()
+
+
+def is_paused(puppet):
+    return puppet.host._bus.paused
