@@ -9,6 +9,7 @@ from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Claim, Committed, Stale
 from peerbus.actors.domain.records import TargetState
 from peerbus.actors.store import inbox, turns, waits
+from peerbus.actors.store.database import Look
 from peerbus.actors.store.inbox import Cleared
 from peerbus.supervision import Reply
 
@@ -41,6 +42,8 @@ def commit(bus: Bus, key: int, arrivals: Sequence[Arrival], *, may_start: bool) 
             waits.offer(db, key)
         if startable and claim is None:
             claim = turns.claim(db, key, bus.settings.max_attempts)
+        if claim is None and waits.has_unchecked(db, key):  # this mail now waits behind that
+            db.notices.append(Look(arrivals[0][0].target.id, bus.name))
     for (cleared, _, reply), result in zip(arrivals, results, strict=True):
         if not isinstance(result, Committed):
             bus.turn_back(cleared.post, result, reply)

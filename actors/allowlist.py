@@ -52,7 +52,11 @@ class Allowlist(BusActor):
         return True
 
     def _share_workspace(self, sender: Peer, target: Peer) -> bool:
-        return sender.cwd == target.cwd and not sender.subagent and grants.in_granted_workspace(self.db, target)
+        return (
+            sender.cwd == target.cwd
+            and not sender.subagent
+            and grants.in_granted_workspace(self.db, target, sender.app)
+        )
 
     def _check(self, routed: m.Routed) -> None:
         post, sender, target = routed[:3]
@@ -127,9 +131,11 @@ class Allowlist(BusActor):
     def _set_workspace_grant(self, message: m.SetWorkspaceGrant) -> Grant | Revoked:
         with self.db as db:
             if message.granted:
-                grants.add_workspace(db, message.cwd)
+                grants.add_workspace(db, message.cwd, self.bus.app)
                 return Grant("*", "*", "grant", message.cwd)
-            removed = grants.remove_workspace(db, message.cwd)
+            removed = grants.remove_workspace(db, message.cwd, self.bus.app)
+        if grants.opens(grants.workspace_apps(self.db, message.cwd), self.bus.app):
+            return Revoked(removed, True, "the operator's grant still allows it; use `peerbus revoke --workspace`")
         in_force = self._rules().limits(None).allow
         if any(isinstance(rule, rules.SameWorkspace) and rule.cwd in (None, message.cwd) for rule in in_force):
             return Revoked(removed, True, "a rule in the config still allows this workspace; remove it there")
@@ -138,7 +144,7 @@ class Allowlist(BusActor):
     def _list_grants(self, message: m.ListGrants) -> list[Grant]:
         target = self._party(message.target)
         found = [Grant(sender, target.id, "grant") for sender in grants.senders(self.db, target.key)]
-        if grants.in_granted_workspace(self.db, target):
+        if grants.in_granted_workspace(self.db, target, self.bus.app):
             found.append(Grant("*", target.id, "grant", target.cwd))
         for rule in self._rules().limits(self._policy(self.bus.app, target)).allow:
             if isinstance(rule, rules.Allow):

@@ -146,7 +146,11 @@ class AskCoordinator(BusActor):
             elif not waiter.recorded:
                 self._record(waiter, mailbox)
         waiter.recorded = True
-        if taken is not None:
+        # While this host was suspended past an ask's timeout, its answer may have gone to a turn.
+        overdue = (
+            waiter.posting and waiter.deadline is not None and waiter.deadline + waits.GRACE < self.bus.runtime.now()
+        )
+        if taken is not None and (taken.at or not overdue):
             self._hand_over(waiter, taken)
 
     def _record(self, waiter: _Waiter, mailbox: bool) -> None:

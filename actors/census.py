@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from peerbus.actors import handed, home
+from peerbus.actors import messages as m
 from peerbus.actors.domain.rulebook import FILE_ONLY, Policy
 from peerbus.actors.store import ownership, waits
 from peerbus.actors.store.ownership import HostRow
@@ -46,11 +47,20 @@ class Census:
                 waits.confirm_taken(db, handed.taken_by(self._bus.home, host.slot))
             ownership.remove(db, name)
         self.hosts.pop(name, None)
+        if (link := self._bus.open_link(name)) is not None:  # a child that it forked may keep the socket open
+            link.tell(m.HangUp())
         if host is not None and locks.acquire(lock := home.slot_lock(self._bus.home, host.slot)):
             try:
                 endpoints.remove(self._bus.home, host.slot)
             finally:
                 locks.release(lock)
+
+    def reap_all(self) -> bool:
+        """Whether any host was dead."""
+        dead = [name for name in self.hosts if not self.is_alive(name)]
+        for name in dead:
+            self.reap(name)
+        return bool(dead)
 
     def runner(self, app: str | None, agent: str | None) -> HostRow | None:
         """Another host that can be reached and can load such a session."""

@@ -45,8 +45,8 @@ class Directory:
         self._everything = bus.settings.roster_scope == "all"
         self._has_grants = grants.any_from(bus.db, caller.key)
         self._listing = functools.partial(Listing, bus.db, caller.key if self._has_grants else None)
-        self._workspace = caller.cwd if grants.in_granted_workspace(bus.db, caller) else None
-        self._homes: dict[tuple[str | None, ...], tuple[Scope, bool, bool]] = {}
+        self._granters = set() if caller.subagent else grants.workspace_apps(bus.db, caller.cwd)
+        self._homes: dict[tuple[str | None, ...], tuple[Scope, str | None, bool, bool]] = {}
 
     def resolve(self, address: str) -> str:
         """The one visible session with this id prefix, or else with this title."""
@@ -90,16 +90,16 @@ class Directory:
         sources = [*map(listing.among, named), *map(listing.with_prefix, prefixes)]
         if self._has_grants:
             sources.append(listing.granting())
-        if self._caller.cwd and (self._workspace or any(scope.cwd for scope in scopes)):
+        if self._caller.cwd and (self._granters or any(scope.cwd for scope in scopes)):
             sources.append(listing.in_folder(self._caller.cwd))
         by_id = itemgetter(0)
         return (next(same) for _, same in itertools.groupby(heapq.merge(*sources, key=by_id), by_id))
 
     def _visible(self, rows: Iterable[Row], *, live: bool | None = None) -> Iterator[RosterRow]:
         """With `live` set, only that group, and without the caller."""
-        me, homes, workspace = self._caller.id, self._homes, self._workspace
+        me, homes = self._caller.id, self._homes
         for id, title, cwd, subagent, app, agent, owner, running, granted in rows:
-            scope, is_live, remote = homes.get((app, agent, owner)) or self._home(app, agent, owner)
+            scope, workspace, is_live, remote = homes.get((app, agent, owner)) or self._home(app, agent, owner)
             you = id == me
             if live is not None and (you or is_live is not live):
                 continue
@@ -114,10 +114,11 @@ class Directory:
                 )
                 yield RosterRow(id, title, is_live, status, remote, cwd, subagent == 1, you, allowed)
 
-    def _home(self, app: str | None, agent: str | None, owner: str | None) -> tuple[Scope, bool, bool]:
-        """The rules for such a session, whether it is live, and whether that is at another host."""
+    def _home(self, app: str | None, agent: str | None, owner: str | None) -> tuple[Scope, str | None, bool, bool]:
+        """Such a session's rules and granted workspace, whether it is live, and whether that is elsewhere."""
         policy = self._census.policy(app, agent, owner, self._caller.app)
         live = self._census.is_alive(owner)
-        found = (self._rules.scope(policy, self._caller), live, live and owner != self._bus.name)
+        workspace = self._caller.cwd if grants.opens(self._granters, app or self._caller.app) else None
+        found = (self._rules.scope(policy, self._caller), workspace, live, live and owner != self._bus.name)
         self._homes[app, agent, owner] = found
         return found

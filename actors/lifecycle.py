@@ -71,17 +71,19 @@ def _reachable_owner(bus: Bus, peer: Peer, *, through_store: bool = False) -> Ho
     return host
 
 
-def open_session(router: Router, message: m.Open) -> Profile:
+def open_session(router: Router, message: m.Open) -> Profile | None:
     bus, (id, details, _) = router.bus, message
     if id == ids.CLI and details.agent is not None:
         raise checks.invalid(f"{ids.CLI} is the command line's mailbox and cannot have an agent; choose another id")
     known = sessions.by_id(bus.db, id)
-    if known is not None:
-        _reachable_owner(bus, lookups.ours(bus, known), through_store=True)
+    checked = known and _reachable_owner(bus, lookups.ours(bus, known), through_store=True)
     with bus.db as db:
         known = sessions.by_id(db, id)
+        if known is not None and known.owner not in (None, bus.name, checked and checked.name):
+            router.forward(router.ref, message)  # another host has just taken it
+            return None
         app = None if id == ids.CLI else bus.app or message.app
-        if known is not None and (lookups.ours(bus, known).app is not None or details.agent is None):
+        if known is not None and (lookups.ours(bus, known).app is not None or not (details.agent or details.external)):
             app = known.app
         peer = sessions.save(db, id, app, details)
         if message.app is not None:
@@ -113,9 +115,8 @@ def look(router: Router, message: Look) -> None:
         return
     peer = sessions.by_id(bus.db, id)
     if peer is None:
-        with bus.db as db:
-            sessions.seen(db, id)
-    elif (host := _other_owner(bus, peer)) is not None:
+        return
+    if (host := _other_owner(bus, peer)) is not None:
         bus.notify(Look(id, host.name))
     elif peer.archived or bus.runtime.now() < router.failed_loads.get(id, float("-inf")):
         return
@@ -175,5 +176,3 @@ def delete(router: Router, message: m.Delete) -> None:
     peer = _managed(router.bus, message.id)
     with router.db as db:
         ownership.delete(db, peer.key)
-        if peer.owner is not None:
-            sessions.call_on(db, peer)

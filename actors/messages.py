@@ -133,6 +133,7 @@ class Attach(NamedTuple):
 
 class Release(NamedTuple):
     id: str
+    tries: int = 0
 
 
 class Cancel(NamedTuple):
@@ -236,6 +237,10 @@ class Review(NamedTuple):
 
 
 # To a peer link.
+
+
+class HangUp(NamedTuple):
+    pass
 
 
 class Adopt(NamedTuple):

@@ -16,6 +16,7 @@ import pykka
 from peerbus.actors import messages as m
 from peerbus.actors import wire
 from peerbus.actors.base import BusActor, Handlers, log
+from peerbus.actors.census import Census
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Committed, Stale
 from peerbus.actors.store.database import Answered, Look, Notice, Offer
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
 
 _LINGER = 0.005  # seconds that an ask's receipt waits to share a write, and a wake-up, with its answer
+_MAX_RELEASES = 50  # tries over links that end: a dying host has let go of its lock well before that
 _MAX_UNDIALED = 10_000  # frames that wait for the connection
 
 
@@ -148,11 +150,13 @@ class PeerLink(BusActor):
     def _release(self, message: m.Release) -> None:
         id = self.bus.ids.next()
         self._send(["release", id, message.id])
-        self._expect(id, None, 2 * self.bus.settings.close_timeout)
+        self._expect(id, message._replace(tries=message.tries + 1), 2 * self.bus.settings.close_timeout)
 
-    def _expect(self, id: int, unanswered: m.Unanswered | None, extra: float) -> None:
+    def _expect(self, id: int, retry: m.Unanswered | m.Release, extra: float) -> None:
         timer = self.later(self.bus.settings.cross_process_timeout + extra, _Overdue(id))
-        self._requests[id] = _Request(unanswered, self.take_call(retry=unanswered or _Overdue(id)), timer)
+        self._requests[id] = _Request(
+            retry if isinstance(retry, m.Unanswered) else None, self.take_call(retry=retry), timer
+        )
 
     def _done(self, id: int) -> _Request:
         request = self._requests.pop(id)
@@ -162,8 +166,6 @@ class PeerLink(BusActor):
         return request
 
     def _overdue(self, message: _Overdue) -> None:
-        if message.id not in self._requests:
-            raise _unreachable()
         unanswered, reply, _ = self._done(message.id)
         if unanswered is not None:
             self._silent = True
@@ -205,6 +207,13 @@ class PeerLink(BusActor):
                 return
             if name == "post":
                 post = wire.to_post(frame)
+                if not post.sender.key and not self._speaks_for_us():
+                    self._send(
+                        wire.from_error(
+                            post.id, BusError("unauthorized", "only its own application may prompt a session")
+                        )
+                    )
+                    continue
                 bus.router.tell(post, Reply(functools.partial(self._served, post.id, post.waiter is not None)))
             elif name == "answer":
                 bus.ask_coordinator.tell(m.Handed(wire.to_taken(frame)))
@@ -216,6 +225,11 @@ class PeerLink(BusActor):
                 bus.router.tell(m.Release(frame[2]), Reply(functools.partial(self._served, frame[1], False)))
             else:
                 self._result(name, frame[1], frame[2:])
+
+    def _speaks_for_us(self) -> bool:
+        """Whether the peer is a host of our application, or the operator."""
+        host = Census(self.bus).hosts.get(self._host)
+        return host is not None and host.app in (None, self.bus.app)
 
     def _served(self, id: int, lazily: bool, result: Reply[Any]) -> None:
         self.ref.tell(_Served(id, lazily, result))
@@ -242,6 +256,7 @@ class PeerLink(BusActor):
         m.Release: _release,
         m.Unanswered: _unanswered,
         m.Adopt: _adopt,
+        m.HangUp: lambda self, _: self._lost(_Lost(self, None)),
         m.Drain: _drain,
         Look: _notice,
         Offer: _notice,
@@ -266,7 +281,7 @@ def redirect(bus: Bus, message: object, reply: Reply[Any] | None) -> None:
         return
     elif isinstance(message, m.Forward):
         bus.turn_back(message.outgoing, Stale(), reply)
-    elif isinstance(message, m.Unanswered):
+    elif isinstance(message, m.Unanswered) or (isinstance(message, m.Release) and message.tries < _MAX_RELEASES):
         bus.router.tell(message, reply)
     elif isinstance(message, m.Drain):
         reply.set()

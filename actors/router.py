@@ -53,6 +53,8 @@ class Router(BusActor):
         fresh = post.tries > 0
         if fresh and (first := inbox.by_id(self.db, post.id)):
             return first
+        if fresh and post.waiter:  # it may have met a cycle, and a dead host's waits are no edges
+            Census(self.bus).reap_all()
         if post.deadline and time.monotonic() >= post.deadline:
             raise BusError("moved", "its sender has stopped waiting")
         who = post.sender

@@ -310,7 +310,7 @@ class SessionProxy(BusActor):
 
     def _leave(self, *, failed: bool = False) -> None:
         self.stop()
-        for reply in self._releases or (None,):
+        for reply in (None, *filter(None, self._releases)):  # the first is not dropped with a caller who left
             self.bus.router.tell(m.Unloaded(self.who, failed), reply)
 
     handlers: ClassVar[Handlers] = {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from peerbus.actors import messages as m
 from peerbus.actors.census import Census
-from peerbus.actors.store import holds, receipts, sessions, waits
+from peerbus.actors.store import holds, ownership, receipts, sessions, waits
 from peerbus.actors.store.database import Look
 
 if TYPE_CHECKING:
@@ -37,13 +37,13 @@ def sweep(router: Router, message: Sweep) -> None:
     if message.router is not router:
         return
     bus, db = router.bus, router.db
-    census = Census(bus)
-    for name in list(census.hosts):
-        if bus.open_link(name) is None and not census.is_alive(name):
-            census.reap(name)
-            bus.restart_coordinator.tell(m.Review())
-    if holds.of_app(db, bus.app):
+    if Census(bus).reap_all() or holds.of_app(db, bus.app):
         bus.restart_coordinator.tell(m.Review())
+    if deleted := ownership.deleted_from(db, bus.name):
+        with db:
+            ownership.forget_deleted(db, bus.name, deleted)
+        for id in deleted:
+            router.ref.tell(Look(id, bus.name))
     if overdue := waits.overdue(db):
         with db:
             for session, wait in overdue:

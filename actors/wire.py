@@ -3,7 +3,7 @@
 from typing import Any
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Committed, Post, Taken, Who
+from peerbus.actors.domain.mail import LANES, Committed, Post, Taken, Who
 from peerbus.actors.store import answers
 from peerbus.actors.store.database import Answered, Look, Notice
 from peerbus.transport.errors import ProtocolError
@@ -30,6 +30,8 @@ def check(frame: Frame) -> str:
     shape = _SHAPES.get(name) if isinstance(name, str) else None
     if shape is None or len(fields) != len(shape) or not all(map(isinstance, fields, shape)):
         raise ProtocolError("a frame that is not one of the bus's")
+    if name == "post" and (frame[7] not in ("message", "question") or frame[8] not in LANES.values()):
+        raise ProtocolError("a post of no kind or mode that a session can send")
     return str(name)
 
 

@@ -54,7 +54,7 @@ class ActorRef(ChildRef):
 
     def _arrive(self, message: object, reply: Reply[Any] | None) -> None:
         self.queued -= 1
-        self.deliver(message, reply)
+        (self.receive if self.state == "running" else self.deliver)(message, reply)
 
     def deliver(self, message: object, reply: Reply[Any] | None) -> None:
         """Hand over a message now, ahead of the run queue. Only for work that is on that queue."""

@@ -20,16 +20,16 @@ log = logging.getLogger("peerbus.supervision")
 class Reply(pykka.Future[T]):
     """Resolved once, on the runtime's thread, for one waiter. Later results are ignored."""
 
-    done = False
     abandoned = False  # the caller stopped waiting: work not yet begun may be skipped
-    value: Any = None
-    error: BaseException | None = None
-    keeper: dict[Reply[Any], object] | None = None  # the calls of the actor that still owes this one
     thread: int | None = None  # the loop's, where known: blocking there could never end
     _hook: Callable[[float | None], T] | None = None
 
     def __init__(self, then: Callable[[Reply[T]], object] | None = None) -> None:
         self._then = then
+        self.done = False
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.keeper: dict[Reply[Any], object] | None = None  # the calls of the actor that still owes this one
 
     def set(self, value: T | None = None) -> None:
         if self.done:

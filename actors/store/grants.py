@@ -15,12 +15,13 @@ def remove(db: Database, sender: int, target: int) -> bool:
     return removed
 
 
-def add_workspace(db: Database, cwd: str) -> None:
-    db.run("INSERT OR IGNORE INTO workspace_grants VALUES (?)", (cwd,))
+def add_workspace(db: Database, cwd: str, app: str | None) -> None:
+    db.run("INSERT OR IGNORE INTO workspace_grants VALUES (?, ?)", (cwd, app or ""))
 
 
-def remove_workspace(db: Database, cwd: str) -> bool:
-    db.run("DELETE FROM workspace_grants WHERE cwd = ?", (cwd,))
+def remove_workspace(db: Database, cwd: str, app: str | None) -> bool:
+    """An application takes back its own grant, and the operator everyone's."""
+    db.run("DELETE FROM workspace_grants WHERE cwd = ?1 AND app = coalesce(?2, app)", (cwd, app))
     removed = bool(db.changes())
     db.run("UPDATE sessions SET version = version + 1 WHERE cwd = ?", (cwd,))
     return removed
@@ -30,8 +31,18 @@ def exists(db: Database, sender: int, target: int) -> bool:
     return db.one("SELECT 1 FROM grants WHERE target = ? AND sender = ?", (target, sender)) is not None
 
 
-def in_granted_workspace(db: Database, session: Peer) -> bool:
-    return not session.subagent and bool(db.one("SELECT 1 FROM workspace_grants WHERE cwd = ?", (session.cwd,)))
+def workspace_apps(db: Database, cwd: str | None) -> set[str]:
+    """Who has granted a folder; "" is the operator."""
+    return {app for (app,) in db.all("SELECT app FROM workspace_grants WHERE cwd = ?", (cwd,))}
+
+
+def opens(granters: set[str], app: str | None) -> bool:
+    """Whether their grant is the consent of that application's sessions."""
+    return "" in granters or app in granters
+
+
+def in_granted_workspace(db: Database, session: Peer, sender_app: str | None) -> bool:
+    return not session.subagent and opens(workspace_apps(db, session.cwd), session.app or sender_app)
 
 
 def senders(db: Database, target: int) -> list[str]:

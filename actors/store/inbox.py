@@ -157,7 +157,8 @@ def admit(
         )
     except Conflict:  # the id or the key: a twin was committed meanwhile
         raise Stale from None
-    if post.waiter:
+    # A forwarded question may outlive its asker's host, and nobody would end that wait.
+    if post.waiter and not (post.deadline and not db.one("SELECT 1 FROM hosts WHERE name = ?", (post.waiter,))):
         waits.begin(db, post.sender.key, post.id, post.waiter, post.patience, Filter(None, post.id), target=target.key)
     if claim:
         id = ids.show(post.id)

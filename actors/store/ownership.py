@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from peerbus.actors.store import external, sessions, turns, waits
-from peerbus.actors.store.database import Database, Offer
+from peerbus.actors.store.database import Database, Look, Offer
 
 
 class HostRow(NamedTuple):
@@ -61,7 +61,7 @@ def introduce(db: Database, app: str, host: str) -> None:
 
 def remove(db: Database, host: str, *, clean: bool = False) -> None:
     """Free a host's sessions and end its waits."""
-    db.run("DELETE FROM hosts WHERE name = ?", (host,))
+    db.run("DELETE FROM hosts WHERE name = ?; DELETE FROM deleted WHERE host = ?", (host, host))
     for (key,) in db.all("SELECT key FROM sessions INDEXED BY owned WHERE owner = ?", (host,)):
         disown(db, key, host, clean=clean)
     for session, wait in waits.left_by(db, host):
@@ -84,8 +84,21 @@ def disown(db: Database, key: int, host: str, *, clean: bool, notify: bool = Tru
             sessions.call_on(db, peer, notify=notify)
 
 
+def deleted_from(db: Database, host: str) -> list[str]:
+    return [id for (id,) in db.all("SELECT id FROM deleted WHERE host = ?", (host,))]
+
+
+def forget_deleted(db: Database, host: str, ids: list[str]) -> None:
+    for id in ids:
+        db.run("DELETE FROM deleted WHERE host = ? AND id = ?", (host, id))
+
+
 def delete(db: Database, key: int) -> None:
     """Remove a session with its mail and grants. Its senders keep their receipts, without the text."""
+    peer = sessions.by_key(db, key)
+    if peer is not None and peer.owner is not None:
+        db.run("INSERT OR IGNORE INTO deleted VALUES (?, ?)", (peer.owner, peer.id))
+        db.notices.append(Look(peer.id, peer.owner))
     turns.cancel(db, key, "the session was deleted")
     db.notices += [Offer(*row) for row in db.all("SELECT id, host FROM waits WHERE session = ?", (key,))]
     db.run(

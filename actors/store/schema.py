@@ -58,11 +58,15 @@ CREATE TABLE holds (
 CREATE TABLE due (id TEXT PRIMARY KEY, app TEXT, agent TEXT NOT NULL) WITHOUT ROWID;
 CREATE INDEX due_by_agent ON due (app, agent);
 
+-- Sessions that were deleted while a host owned them, until that host has seen it.
+CREATE TABLE deleted (host TEXT, id TEXT, PRIMARY KEY (host, id)) WITHOUT ROWID;
+
 CREATE TABLE grants (
     target INTEGER, sender INTEGER, target_id TEXT NOT NULL, PRIMARY KEY (target, sender)
 ) WITHOUT ROWID;
 CREATE INDEX granted_to ON grants (sender, target_id);
-CREATE TABLE workspace_grants (cwd TEXT PRIMARY KEY) WITHOUT ROWID;
+-- For one application's sessions as receivers; the operator's, with app '', are for all.
+CREATE TABLE workspace_grants (cwd TEXT, app TEXT, PRIMARY KEY (cwd, app)) WITHOUT ROWID;
 
 CREATE TABLE messages (
     id INTEGER PRIMARY KEY, target INTEGER NOT NULL, sender INTEGER NOT NULL,
@@ -81,7 +85,7 @@ CREATE INDEX by_pair ON messages (target, sender, number);
 CREATE UNIQUE INDEX by_key ON messages (target, sender, key) WHERE key IS NOT NULL;
 CREATE INDEX open_mail ON messages (target, state, lane, seq) WHERE {OPEN};
 CREATE INDEX queued_from ON messages (target, sender_id, seq) WHERE state = {QUEUED};
-CREATE INDEX unchecked_mail ON messages (target) WHERE state = {QUEUED} AND unchecked;
+CREATE INDEX unchecked_mail ON messages (target, sender) WHERE state = {QUEUED} AND unchecked;
 
 -- Queued mail per pair, so that a send never counts a deep inbox.
 CREATE TABLE backlog (

@@ -80,9 +80,9 @@ def next_batch(db: Database, key: int) -> list[int]:
 
 
 def in_lane(db: Database, key: int, lane: int) -> list[int]:
-    sql = f"""SELECT m.id FROM {INBOX} WHERE m.target = ? AND {waits.UNCLAIMED} AND m.lane = ?
-        AND m.unchecked IS NOT 1 ORDER BY m.seq"""
-    return [number for (number,) in db.all(sql, (key, lane))]
+    sql = f"SELECT m.id FROM {INBOX} WHERE m.target = ? AND {waits.UNCLAIMED} AND m.lane = ? ORDER BY m.seq"
+    found = db.all(sql, (key, lane))
+    return [] if not found or waits.has_unchecked(db, key) else [number for (number,) in found]
 
 
 def read(db: Database, numbers: list[int]) -> tuple[Message, ...]:

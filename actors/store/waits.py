@@ -12,17 +12,19 @@ from peerbus.actors.store.database import Database, Offer, Row
 from peerbus.actors.store.rows import MESSAGE
 from peerbus.actors.store.schema import BORROWED, INBOX, OPEN, OWED, QUEUED, RECEIVED, RUNNING
 
-_GRACE = 2  # seconds that a wait's row outlives its timeout, for a host that is slow to remove it
+GRACE = 2  # seconds that a wait's row outlives its timeout, for a host that is slow to remove it
 
-# What a turn may claim: the owner has checked it, and no wait wants it.
+# Queued mail that no wait wants.
 UNCLAIMED = f"""m.{OPEN} AND m.state = {QUEUED} AND NOT EXISTS (
     SELECT 1 FROM waits w WHERE w.session = m.target AND coalesce(w.ask + 1, m.id) = m.id
     AND (w.sender_id IS NULL OR w.sender_id = m.sender_id) AND (w.everything OR m.kind IN ('message', 'answer'))
 )"""
 
-# What a wait without an ask id may take. ?1 is the session, ?2 whether it is a mailbox.
+# What a wait without an ask id may take: nothing from a sender with mail that the owner has yet to check.
+# ?1 is the session, ?2 whether it is a mailbox.
 _TAKEABLE = f"""m.target = ?1 AND m.state = {QUEUED} AND (?2 OR m.kind IN ('message', 'answer'))
-    AND NOT (m.unchecked IS 1 AND (SELECT owner NOT NULL FROM sessions WHERE key = ?1))
+    AND NOT EXISTS (SELECT 1 FROM messages INDEXED BY unchecked_mail WHERE target = ?1 AND state = {QUEUED}
+        AND unchecked AND sender = m.sender AND (SELECT owner NOT NULL FROM sessions WHERE key = ?1))
     AND NOT (m.kind = 'answer' AND EXISTS (SELECT 1 FROM waits WHERE session = ?1 AND ask = m.id - 1))"""
 _OLDEST_FROM = f"""SELECT m.seq, m.id FROM messages m INDEXED BY queued_from
     WHERE {_TAKEABLE} AND m.sender_id = ?3 ORDER BY m.seq LIMIT 1"""
@@ -46,7 +48,7 @@ def begin(
 ) -> None:
     db.run(
         "INSERT OR REPLACE INTO waits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (session, wait, host, time.time() + seconds + _GRACE, wanted.sender, wanted.ask, target, mailbox),
+        (session, wait, host, time.time() + seconds + GRACE, wanted.sender, wanted.ask, target, mailbox),
     )
 
 
