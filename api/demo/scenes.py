@@ -117,7 +117,7 @@ class Scenes:
         refusal = self.reviewer.refusal
         expect("carol's ask back", refusal and refusal.code, "ask-cycle")
         assert refusal
-        self.out.blow(refusal.code, f"carol asks back, but {' and '.join(refusal.sessions)} would wait on each other")
+        self.out.blow(refusal.code, f"carol may not ask back: {' and '.join(refusal.sessions)} would both wait")
         self.out.answers(answer.sender, "alice", answer.text)
 
     async def crash(self) -> None:
@@ -151,7 +151,7 @@ class Scenes:
             await self.hear("builder")
             old = await self.second.kill()
             new = await self.second.start()
-            self.out.blow("kill -9", f"pid {old} is gone, and pid {new} takes its place; alice just waits")
+            self.out.blow("kill -9", f"pid {old} dies, pid {new} starts; alice waits on")
         self.answered(answers[0], f"Built, on attempt 2, in pid {new}.")
 
     async def restart(self) -> None:

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import time
+from dataclasses import replace
 
 RIG, NAME = os.environ["RIG"], sys.argv[1]
 with open(f"{RIG}/{NAME}.json") as file:
@@ -135,7 +136,9 @@ options = {"app": "app", "on_restart": hook, **plan["settings"]}
 
 async def main():
     if plan.get("foreign"):
-        parent = ForeignHost(os.getppid(), lambda given: (other_process(os.getppid()), given))
+        parent = ForeignHost(
+            os.getppid(), lambda given: (other_process(os.getppid()), replace(given, healthy_statuses={401}))
+        )
         opening = hosting(None, "app", {"agent": agent}, plan["settings"], foreign=parent)
     else:
         opening = peerbus.open_host(agents={"agent": agent}, **options)

@@ -215,8 +215,9 @@ def test_a_mailbox_reads_its_continuation_with_wait(stage):
     assert (stage.settled().phase, stage.settled().new_pid) == ("consumed", read["pid"])
 
 
-def test_a_host_that_speaks_for_another_program_has_that_restarted(stage):
-    stage.plan(foreign=True)
+def test_a_host_that_speaks_for_another_program_has_that_restarted(stage, health):
+    health.status = 401
+    stage.plan(foreign=True, settings=health.setting)
     stage.start("bystander")
     old = stage.start(command=["sh", "-c", '"$0" host.py host; exit', sys.executable], sessions=["b"])
     answer = stage.ask(restart())
