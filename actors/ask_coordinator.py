@@ -17,7 +17,7 @@ from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Committed, Filter, Taken, Who
 from peerbus.actors.domain.records import Answer, Message, Replied
-from peerbus.actors.store import answers, database, sessions, waits
+from peerbus.actors.store import answers, database, rows, sessions, waits
 from peerbus.actors.store.database import Answered, Offer
 from peerbus.supervision import Reply
 from peerbus.supervision.timers import Timer
@@ -184,12 +184,13 @@ class AskCoordinator(BusActor):
         self.ref.tell(Offer(waiter.id, self.bus.name))  # then the store must have the take first
 
     def _hand_over(self, waiter: _Waiter, taken: Taken) -> None:
-        message = taken.message
-        value: Answer | Message = message
-        if waiter.posting is not None:
-            status, ask_id, sender = message.status or "failed", message.ask_id or "", message.sender or ""
-            text = message.text if status == "answered" else None
-            value = Answer(status, ask_id, ask_id, sender, text, taken.answered_in, message.reason)
+        value: Answer | Message
+        if waiter.posting is None:
+            value = rows.message(taken)
+        else:
+            id, status = ids.show(taken.number - 1), taken.status or "failed"
+            text = taken.text if status == "answered" else None
+            value = Answer(status, id, id, taken.sender or "", text, taken.answered_in, taken.reason)
         self._finish(waiter).set(Result(value, taken if taken.at else None))
 
     def _expired(self, message: m.Expire) -> None:

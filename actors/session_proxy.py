@@ -247,7 +247,10 @@ class SessionProxy(BusActor):
         verdict = answers.verdict(ending, self.bus.settings.max_answer_bytes)
         outcome = COMPLETED if ending.failure is None else FAILED
         waiter = self.bus.answer_to()
-        if turns.finish(self.db, self.who.key, turn, outcome, verdict, waiter) and ending.state is not None:
+        ended = turns.finish(
+            self.db, self.who.key, turn, outcome, verdict, waiter, restarting=self.bus.restarts.under_way
+        )
+        if ended and ending.state is not None:
             sessions.put(self.db, self.who.key, "state", ending.state)
 
     def _rest(self, seat: turns.Seat | None) -> None:

@@ -45,8 +45,17 @@ def to_post(frame: Frame) -> Post:
 
 def from_notice(notice: Notice) -> Frame:
     if isinstance(notice, Answered):
-        message, _, turn, at = notice.taken
-        return ["answer", notice.wait, message.sender, message.status, message.text, message.reason, turn, at]
+        taken = notice.taken
+        return [
+            "answer",
+            notice.wait,
+            taken.sender,
+            taken.status,
+            taken.text,
+            taken.reason,
+            taken.answered_in,
+            taken.at,
+        ]
     return ["look", notice.id] if isinstance(notice, Look) else ["offer", notice.wait]
 
 

@@ -26,13 +26,13 @@ class Caller:
         self.bus = bus
         self.blocking = blocking
         self.disposed = False
-        self._waits: dict[int, m.Abandon] = {}
+        self._waits: dict[int, tuple[int, Reply[Any]]] = {}  # by id: the session, and the call
 
     def dispose(self) -> None:
         """Refuse all further calls, and end the waits that are under way."""
         self.disposed = True
-        for abandon in list(self._waits.values()):
-            self.bus.ask_coordinator.tell(abandon)
+        for id, wait in list(self._waits.items()):
+            self.bus.ask_coordinator.tell(m.Abandon(id, *wait))
 
     def _check(self) -> None:
         if self.bus.root.ended:
@@ -99,14 +99,14 @@ class Caller:
 
     async def _wait(self, request: m.Ask | m.Wait, id: int, who: Who) -> Any:
         reply: Reply[Any] = Reply()
-        abandon = self._waits[id] = m.Abandon(id, who.key, reply)
+        self._waits[id] = (who.key, reply)
         try:
             result = await self.call(self.bus.ask_coordinator, request, reply)
             if self.disposed:
                 self._check()
         except BaseException:
             if reply.error is None:
-                self.bus.ask_coordinator.tell(abandon)
+                self.bus.ask_coordinator.tell(m.Abandon(id, who.key, reply))
             raise
         finally:
             del self._waits[id]

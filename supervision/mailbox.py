@@ -28,10 +28,13 @@ class ActorRef(ChildRef):
         """Send a message, from any thread. Pass on a `reply` to have this actor answer that call."""
         if reply is not None and reply.keeper is not None:
             reply.hand_on()
-        if get_ident() == self.runtime.thread:
+        runtime = self.runtime
+        if get_ident() == runtime.thread:
             self.queued += 1
-            self.runtime.post_here(self._arrive, (message, reply))
-        elif not self.runtime.post(self.deliver, message, reply) and reply is not None:
+            runtime.queue.append((self._arrive, (message, reply)))
+            if not runtime.busy:
+                runtime.drain()
+        elif not runtime.post(self.deliver, message, reply) and reply is not None:
             reply.fail(ActorStopped(f"{self.path} has stopped"))
 
     async def call(self, message: object, reply: Reply[Any] | None = None) -> Any:

@@ -43,8 +43,9 @@ class Runtime:
         self.thread = get_ident()
         self._timers = Timers(self._due, loop)
         self.now = self._timers.now
-        self._queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._busy = False
+        # An actor's `tell` does what `post` does with these two itself: every message comes that way.
+        self.queue: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self.busy = False
         self._closed = False
         self._door = threading.Lock()  # orders other threads' posts against closing
         self._soon: Callable[..., object] = (
@@ -65,31 +66,25 @@ class Runtime:
                 if not self._closed:
                     self._soon(self.post, work, *args)
                 return not self._closed
-        self._queue.append((work, args))
-        if not self._busy:
-            self._drain()
+        self.queue.append((work, args))
+        if not self.busy:
+            self.drain()
         return True
-
-    def post_here(self, work: Callable[..., object], args: tuple[Any, ...]) -> None:
-        """`post` for a caller that knows it is on the runtime's thread. Every message comes this way."""
-        self._queue.append((work, args))
-        if not self._busy:
-            self._drain()
 
     def post_first(self, work: Callable[..., object], calls: Sequence[tuple[Any, ...]]) -> None:
         """Queue `work(*args)` for each of `calls`, in order, ahead of all that waits."""
-        self._queue.extendleft((work, args) for args in reversed(calls))
-        if not self._busy:
-            self._drain()
+        self.queue.extendleft((work, args) for args in reversed(calls))
+        if not self.busy:
+            self.drain()
 
     def check_thread(self) -> None:
         if get_ident() != self.thread:
             raise RuntimeError("this belongs to another thread's event loop")
 
     @trio.lowlevel.enable_ki_protection
-    def _drain(self) -> None:
-        queue = self._queue
-        self._busy = True
+    def drain(self) -> None:
+        queue = self.queue
+        self.busy = True
         try:
             for _ in range(_SLICE):
                 if not queue:
@@ -102,28 +97,28 @@ class Runtime:
                 except BaseException:  # whoever happens to drain the queue is not to blame
                     log.exception("a callback on the run queue raised")
         finally:
-            self._busy = bool(queue)
+            self.busy = bool(queue)
             if queue:
-                self._soon(self._drain)
+                self._soon(self.drain)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Keep posted work waiting until the block ends."""
-        was_busy, self._busy = self._busy, True
+        was_busy, self.busy = self.busy, True
         try:
             yield
         finally:
             if not was_busy:
-                self._drain()
+                self.drain()
 
     def later(self, delay: float, action: Callable[[], object]) -> Timer:
         """Run `action` on the queue after `delay` seconds."""
         return self._timers.add(delay, action)
 
     def _due(self, timers: list[Timer]) -> None:
-        self._queue.extend([(self._fire, (timer,)) for timer in timers])
-        if not self._busy:
-            self._drain()
+        self.queue.extend([(self._fire, (timer,)) for timer in timers])
+        if not self.busy:
+            self.drain()
 
     @staticmethod
     def _fire(timer: Timer) -> None:
@@ -193,7 +188,7 @@ class Runtime:
             turn: Reply[None] = Reply()
             self._soon(turn.set)
             await turn.wait()
-            if not self._busy:
+            if not self.busy:
                 break
         self._clock.cancel()
         self._runners.close()

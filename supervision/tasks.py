@@ -33,71 +33,73 @@ class Task(Protocol):
 class TrioTask:
     __slots__ = ("_done", "_function", "_scope")
 
-    def __init__(self, function: Callable[[], Awaitable[Any]], done: Done) -> None:
+    def __init__(self, function: Callable[[], Awaitable[Any]], done: Done, scope: trio.CancelScope) -> None:
         self._function = function
         self._done = done
-        self._scope = trio.CancelScope()
+        self._scope: trio.CancelScope | None = scope  # its runner's, and so only until it ends
 
     async def run(self) -> None:
         value = None
         error: BaseException | None = None
         try:
-            with self._scope:
-                value = await self._function()
-            if self._scope.cancelled_caught:
-                error = Cancelled()
+            value = await self._function()
         except trio.Cancelled:
             error = Cancelled()
+        except BaseExceptionGroup as group:
+            error = group.split(trio.Cancelled)[1] or Cancelled()
         except BaseException as raised:
             error = raised
+        self._scope = None
         try:
             self._done(value, error)
         except Exception:  # raised from a system task, it would end the whole trio run
             log.exception("a task's callback raised")
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        if self._scope is not None:
+            self._scope.cancel()
 
 
 class Runners:
     """System tasks: a nursery would tie them to the opener's cancellation and wrap the opener's errors.
 
-    A few are kept for reuse, since waking one costs half as much as making one.
+    A few are kept for reuse, each with its cancel scope until that is used: making the two is a tenth of an ask.
     """
 
     def __init__(self) -> None:
-        self._idle: list[trio.lowlevel.Task] = []
+        self._idle: list[tuple[trio.lowlevel.Task, trio.CancelScope]] = []
         self._keep = _KEPT_RUNNERS
 
     def start(self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context) -> TrioTask:
-        job = TrioTask(function, done)
-        if self._idle:
-            runner = self._idle.pop()
+        runner, scope = self._idle.pop() if self._idle else (None, trio.CancelScope())
+        job = TrioTask(function, done, scope)
+        if runner is None:
+            trio.lowlevel.spawn_system_task(self._serve, scope, [job], name="peerbus", context=context)
+        else:
             runner.context = context
             trio.lowlevel.reschedule(runner, outcome.Value(job))
-        else:
-            trio.lowlevel.spawn_system_task(self._serve, [job], name="peerbus", context=context)
         return job
 
-    async def _serve(self, first: list[TrioTask]) -> None:
-        runner = trio.lowlevel.current_task()
+    async def _serve(self, scope: trio.CancelScope, first: list[TrioTask]) -> None:
+        runner = (trio.lowlevel.current_task(), scope)
 
-        def abort(_: object) -> trio.lowlevel.Abort:
+        def abort(_: object) -> trio.lowlevel.Abort:  # at once, if its job was cancelled
             self._idle.remove(runner)
             return trio.lowlevel.Abort.SUCCEEDED
 
         job: TrioTask | None = first.pop()  # out of a list, so that the task's arguments do not keep it alive
-        while job is not None:
-            await job.run()
-            job = None
-            if len(self._idle) < self._keep:
-                self._idle.append(runner)
-                job = await trio.lowlevel.wait_task_rescheduled(abort)
+        with scope:
+            while job is not None:
+                await job.run()
+                job = None
+                if len(self._idle) < self._keep:
+                    self._idle.append(runner)
+                    job = await trio.lowlevel.wait_task_rescheduled(abort)
 
     def close(self) -> None:
         self._keep = 0
         while self._idle:
-            trio.lowlevel.reschedule(self._idle.pop())
+            trio.lowlevel.reschedule(self._idle.pop()[0])
 
 
 class AsyncioTask:

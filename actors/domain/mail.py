@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-from peerbus.actors.domain.records import Kind, Message, Source, TargetState
+from peerbus.actors.domain.records import AskStatus, Kind, Message, Source, TargetState
 
 # Lanes, in the order in which they start turns. A note never starts one.
 FIRST: Final = 0
@@ -118,10 +118,18 @@ class Filter(NamedTuple):
 
 
 class Taken(NamedTuple):
-    message: Message
+    """A message in a waiter's hands. `at` is when it was taken: None for an outcome that is only read again."""
+
     number: int
+    sender: str | None
+    kind: Kind
+    source: Source
+    text: str
+    status: AskStatus | None
+    reason: str | None
+    sent_at: float
     answered_in: int | None
-    at: float | None  # when it was taken; None for an outcome that is only read again
+    at: float | None
 
 
 class Inbox(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import FOLLOWUP, Ending, Taken
-from peerbus.actors.domain.records import AskStatus, Message, Replied
+from peerbus.actors.domain.records import AskStatus, Replied
 from peerbus.actors.store import rows, sessions, waits
 from peerbus.actors.store.database import Answered, Database, Row
 from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, OWED, PASSED, QUEUED, RECEIVED, RUNNING
@@ -80,8 +80,7 @@ def as_taken(
     ask: int, sender: str, status: AskStatus, text: str, reason: str | None, turn: int | None, at: float
 ) -> Taken:
     """An answer that was taken in the commit that made it."""
-    message = Message(ids.show(ask + 1), sender, "answer", "peer-bus-message", text, ids.show(ask), status, reason, at)
-    return Taken(message, ask + 1, turn, at)
+    return Taken(ask + 1, sender, "answer", "peer-bus-message", text, status, reason, at, turn, at)
 
 
 def is_settled(db: Database, ask: int) -> bool:

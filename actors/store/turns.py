@@ -126,11 +126,23 @@ def _run_again(db: Database, key: int, turn: int, max_attempts: int) -> Claim | 
     return None
 
 
-def finish(db: Database, key: int, turn: int, outcome: int, verdict: Verdict, host: str | None = None) -> bool:
-    """End a turn and answer its question. False if it had ended already, by a cancel for instance."""
+def finish(
+    db: Database,
+    key: int,
+    turn: int,
+    outcome: int,
+    verdict: Verdict,
+    host: str | None = None,
+    *,
+    restarting: bool = True,
+) -> bool:
+    """End a turn and answer its question. False if it had ended already, by a cancel for instance.
+
+    If the turn asked for a restart, its question passes to the continuation. Only a `restarting` host has such turns.
+    """
     mail = [row for row in held(db, key) if row[5] == turn]
     found = bool(mail)
-    if db.one("SELECT 1 FROM holds WHERE session = ? AND turn = ? AND continues", (key, turn)):
+    if restarting and db.one("SELECT 1 FROM holds WHERE session = ? AND turn = ? AND continues", (key, turn)):
         passed = [row for row in mail if row[-2] == "question" and not answers.is_settled(db, row[0])]
         for row in passed:
             db.run(f"UPDATE messages SET state = {PASSED} WHERE id = ?", (row[0],))

@@ -112,19 +112,18 @@ def find(db: Database, session: int, wanted: Filter, mailbox: bool) -> int | Non
 
 def take(db: Database, session: int, number: int, turn: int | None, mailbox: bool) -> Taken:
     (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state, m.settled_at FROM messages m WHERE id = ?", (number,))
-    message = rows.message(row)
     if row[9] != QUEUED:
         db.run("DELETE FROM handed WHERE ask = ?", (number - 1,))
-        return Taken(message, number, row[8], row[10] if db.changes() else None)
+        return Taken._make((*row[:9], row[10] if db.changes() else None))
     running = None if turn is None else running_turn(db, session)
     if turn not in (0, running):
         running = None
-    kept = OWED if message.kind == "question" else RECEIVED
+    kept = OWED if row[2] == "question" else RECEIVED
     now = rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
     if mailbox and running is not None:  # an external session, which gets all of its mail this way
         sql = "UPDATE sessions SET chain = max(chain, (SELECT chain FROM messages WHERE id = ?)) WHERE key = ?"
         db.run(sql, (number, session))
-    return Taken(message, number, row[8], now)
+    return Taken._make((*row[:9], now))
 
 
 def put_back(db: Database, session: int, taken: Taken) -> None:
