@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import psutil
 
+_DEAD = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
 
 @dataclass(frozen=True, slots=True)
 class Identity:
@@ -47,9 +49,12 @@ def is_gone(pid: int) -> bool:
     try:
         process = psutil.Process(pid)
         # Linux also shows a zombie while other threads are still exiting, or while one of them calls exec.
-        return process.num_threads() <= 1 and process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-    except psutil.NoSuchProcess:
-        return True
+        # That exec may end between two of these reads, hence the third.
+        return process.status() in _DEAD and process.num_threads() <= 1 and process.status() in _DEAD
+    except psutil.ZombieProcess:  # macOS's way to refuse a zombie's thread count
+        return sys.platform != "linux" or not psutil.pid_exists(pid)
+    except psutil.NoSuchProcess:  # also what a read gets from the thread that such an exec has just replaced
+        return not psutil.pid_exists(pid)
     except psutil.AccessDenied:
         return False
 
