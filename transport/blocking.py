@@ -1,16 +1,21 @@
 """A link for a process without an event loop, such as the command line."""
 
-import socket
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, Self
 
-from peerbus.transport import unix
 from peerbus.transport.codec import MAX_FRAME, Decoder, encode
 from peerbus.transport.endpoints import Endpoint
 from peerbus.transport.errors import LinkClosed, ProtocolError, TransportError
 from peerbus.transport.handshake import HANDSHAKE_TIMEOUT, Dialing
+from peerbus.transport.sizes import CONNECT_RETRY
+
+if sys.platform == "win32":
+    from peerbus.transport import pipe as system
+else:
+    from peerbus.transport import unix as system
 
 # Seconds, 23 days. Longer limits are cut to this, since `poll` counts milliseconds in 31 bits.
 _LONGEST = 2e6
@@ -31,7 +36,11 @@ class Connection:
         handshake = Dialing(endpoint.name, endpoint.secret, name)
         deadline = time.monotonic() + min(timeout, HANDSHAKE_TIMEOUT)
         try:
-            self._sock = _connect(endpoint.address, deadline)
+            while (channel := system.connect(endpoint.address)) is None:
+                if time.monotonic() >= deadline:
+                    raise TimeoutError("it is not accepting clients")
+                time.sleep(CONNECT_RETRY)
+            self._channel = channel
             try:
                 self._write(handshake.hello)
                 while handshake.feed(self._read(deadline)) is None:
@@ -65,12 +74,11 @@ class Connection:
         return self._frames.popleft()
 
     def close(self) -> None:
-        self._sock.close()
+        self._channel.close()
 
     def _write(self, data: bytes) -> None:
         try:
-            self._sock.settimeout(max(self._timeout, 0))
-            self._sock.sendall(data, unix.SEND_FLAGS)
+            system.send_all(self._channel, data, self._timeout)
         except (TimeoutError, BlockingIOError):
             self.close()  # half a frame may have left, and nothing can follow that
             raise TimeoutError(f"{self.peer!r} is not reading") from None
@@ -79,8 +87,7 @@ class Connection:
 
     def _read(self, deadline: float | None) -> bytes:
         try:
-            self._sock.settimeout(None if deadline is None else max(deadline - time.monotonic(), 0))
-            data = self._sock.recv(unix.READ_SIZE)
+            data = system.receive(self._channel, None if deadline is None else deadline - time.monotonic())
         except (TimeoutError, BlockingIOError):
             raise TimeoutError(f"{self.peer!r} did not answer in time") from None
         except OSError:
@@ -88,11 +95,3 @@ class Connection:
         if not data:
             raise LinkClosed(f"the link to {self.peer!r} is closed")
         return data
-
-
-def _connect(address: str, deadline: float) -> socket.socket:
-    while (sock := unix.connect(address)) is None:
-        if time.monotonic() >= deadline:
-            raise TimeoutError("it is not accepting clients")
-        time.sleep(unix.CONNECT_RETRY)
-    return sock

@@ -5,6 +5,7 @@ A record says where to dial, not that anyone is there. Its pid is for people, an
 
 import json
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def read(home: str, slot: int) -> Endpoint | None:
         # The address is checked, not trusted: the copy of a home must not lead to the original's hosts.
         case {"name": str(name), "address": str(address), "secret": str(secret), "pid": int(pid)} if record.get(
             "slot"
-        ) == slot and address == socket_address(home, slot):
+        ) == slot and address == socket_address(home, slot, secret):
             return Endpoint(slot, name, address, secret, pid)
     return None
 
@@ -74,7 +75,8 @@ def remove(home: str, slot: int) -> None:
     """
     with suppress(OSError):
         os.unlink(_record_path(home, slot))
-    unix.unlink(socket_address(home, slot))
+    if sys.platform != "win32":  # a pipe's name goes with its last handle
+        unix.unlink(socket_address(home, slot))
 
 
 def _record_path(home: str, slot: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import trio
 from trio.lowlevel import ParkingLot
 
+from peerbus.transport.base_stream import BaseStream
 from peerbus.transport.codec import MAX_FRAME, Decoder, encode
 from peerbus.transport.endpoints import Endpoint
 from peerbus.transport.errors import LinkClosed, LinkFull, TransportError
@@ -32,7 +33,7 @@ class Link:
     callback on trio's thread, in a task or not.
     """
 
-    def __init__(self, stream: Stream, peer: str, early: bytes = b"") -> None:
+    def __init__(self, stream: BaseStream, peer: str, early: bytes = b"") -> None:
         self.peer = peer
         self._stream = stream
         self._early = early  # came in with the handshake
@@ -43,7 +44,7 @@ class Link:
         self._paused = False
         self._sending = True
         self._closed = False
-        self._reactor: Reactor | None = None  # while it watches the socket
+        self._watched: tuple[Reactor, int] | None = None
 
     def send(self, frame: Sequence[Any], *, flush: bool = True) -> None:
         """Write `frame`, and buffer what the socket does not take. Without `flush`, only buffer it.
@@ -101,6 +102,7 @@ class Link:
         Raises `ProtocolError` for rubbish, and what `on_frames` raises, never in an exception group.
         However it ends, the link is closed. Where trio is the guest of an asyncio loop, pass that as
         `reactor`: a guest's own waits go through a thread, which costs more than all the rest of a message.
+        A named pipe, which no reactor can watch, does without.
         """
         failure = None
         async with trio.open_nursery() as nursery:
@@ -138,9 +140,9 @@ class Link:
                 await self._reader.park()
             elif self._early:
                 read_some()
-            elif reactor is not None:
-                self._reactor = reactor
-                reactor.add_reader(stream.fileno(), read_some)
+            elif reactor is not None and (descriptor := stream.descriptor()) is not None:
+                self._watched = reactor, descriptor
+                reactor.add_reader(descriptor, read_some)
                 await self._reader.park()
             else:
                 try:  # wait first: the socket is nearly always empty, and a flood still yields to other tasks
@@ -153,9 +155,9 @@ class Link:
             raise failure
 
     def _unwatch(self) -> None:
-        reactor, self._reactor = self._reactor, None
-        if reactor is not None:
-            reactor.remove_reader(self._stream.fileno())
+        if self._watched is not None:
+            (reactor, descriptor), self._watched = self._watched, None
+            reactor.remove_reader(descriptor)
 
     def _write(self, data: bytes | bytearray) -> None:
         """Write behind an empty backlog."""

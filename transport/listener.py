@@ -33,8 +33,9 @@ class Listener:
         self._closed = False
         self._handshakes: dict[trio.CancelScope, float] = {}  # with their start times, oldest first
         self._place_freed = trio.lowlevel.ParkingLot()
-        address = socket_address(self._home, slot)
-        self.endpoint = endpoints.Endpoint(slot, name, address, os.urandom(32).hex(), os.getpid())
+        secret = os.urandom(32).hex()
+        address = socket_address(self._home, slot, secret)
+        self.endpoint = endpoints.Endpoint(slot, name, address, secret, os.getpid())
         try:
             self._acceptor = Acceptor(address)
             try:

@@ -2,6 +2,8 @@
 
 import os
 import stat
+import sys
+import time
 from _thread import allocate_lock
 from contextlib import suppress
 
@@ -14,6 +16,8 @@ SHORT_ROOT = "/tmp"
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _creating = allocate_lock()
+# Seconds between tries to replace a file on Windows, which refuses while anyone reads it, as a virus scanner may.
+_REPLACE_PAUSES = (0.001, 0.01, 0.1, 0.5) if sys.platform == "win32" else ()
 
 
 def private_dir(path: str) -> str:
@@ -21,7 +25,7 @@ def private_dir(path: str) -> str:
     if os.path.isdir(path):
         return path
     parent = os.path.dirname(path.rstrip(os.sep))
-    if parent:
+    if parent and parent != path:  # a missing drive is its own parent
         private_dir(parent)
     try:
         os.mkdir(path, 0o700)
@@ -56,7 +60,7 @@ def write_private(path: str, data: bytes, *, sync: bool = False) -> None:
             if sync:
                 file.flush()
                 os.fsync(descriptor)
-        os.replace(draft, path)
+        _replace(draft, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft)
@@ -69,6 +73,14 @@ def write_private(path: str, data: bytes, *, sync: bool = False) -> None:
             os.close(descriptor)
 
 
+def _replace(draft: str, path: str) -> None:
+    for pause in _REPLACE_PAUSES:
+        with suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(pause)
+    return os.replace(draft, path)
+
+
 def hosts_dir(home: str) -> str:
     """The folder of a home's endpoint records, spelled the same in every process."""
     return os.path.join(os.path.realpath(home), "hosts")
@@ -76,17 +88,29 @@ def hosts_dir(home: str) -> str:
 
 def short_dir() -> str:
     """This user's folder for the sockets whose usual path is too long."""
+    if sys.platform == "win32":
+        raise NotImplementedError("a named pipe needs no folder")
     return os.path.join(SHORT_ROOT, f"peerbus-{os.geteuid()}")
 
 
-def socket_address(home: str, slot: int) -> str:
-    """Where the host in `slot` listens. Creates nothing, and depends on nothing in the environment."""
+def socket_address(home: str, slot: int, secret: str = "") -> str:
+    """Where the host in `slot` listens. Creates nothing, and depends on nothing in the environment.
+
+    A pipe's name also depends on the host's `secret`. So no other user can take it first, and a client that
+    still holds a dead host's pipe open does not keep the name from its successor.
+    """
     usual = os.path.join(hosts_dir(home), f"{slot}.sock")
+    if sys.platform == "win32":
+        return rf"\\.\pipe\peerbus-{_digest(os.path.normcase(usual) + secret)}"
     if len(os.fsencode(usual)) <= MAX_ADDRESS:
         return usual
+    return os.path.join(short_dir(), f"{_digest(usual)}.sock")
+
+
+def _digest(text: str) -> str:
     from hashlib import sha256  # loads OpenSSL, which most homes never need
 
-    return os.path.join(short_dir(), f"{sha256(os.fsencode(usual)).hexdigest()[:32]}.sock")
+    return sha256(os.fsencode(text)).hexdigest()[:32]
 
 
 def verify_address(address: str) -> None:
@@ -95,7 +119,7 @@ def verify_address(address: str) -> None:
     Any user can take that name first, so check before each bind, connect and unlink.
     """
     folder = os.path.dirname(address)
-    if folder != short_dir():
+    if sys.platform == "win32" or folder != short_dir():
         return
     found = os.lstat(folder)
     if not stat.S_ISDIR(found.st_mode):

@@ -1,18 +1,19 @@
-"""Unix sockets: with `stream`, the seam that another kind of local channel would fill."""
+"""Unix sockets, without an event loop. The counterpart of `pipe`."""
 
 import os
 import socket
+import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from peerbus.transport.errors import UnsafePath
 from peerbus.transport.paths import private_dir, verify_address
+from peerbus.transport.sizes import READ_SIZE
+
+assert sys.platform != "win32" or not TYPE_CHECKING
 
 # An application may have restored SIGPIPE's default, and a dead peer must not kill it.
 SEND_FLAGS: int = getattr(socket, "MSG_NOSIGNAL", 0)
-# One read, and so one batch of frames: large enough to be cheap, small enough not to hog the loop.
-READ_SIZE = 64 * 1024
-# Seconds between tries while a listener's backlog is full, for which the system offers nothing to wait on.
-CONNECT_RETRY = 0.01
 # Room for a burst of command-line calls while the host is busy. macOS allows no more.
 _BACKLOG = 128
 
@@ -49,6 +50,18 @@ def connect(address: str) -> socket.socket | None:
         sock.close()
         raise
     return sock
+
+
+def send_all(sock: socket.socket, data: bytes, timeout: float) -> None:
+    """Raises `TimeoutError`, or `BlockingIOError` if there was no time to wait at all."""
+    sock.settimeout(max(timeout, 0))
+    sock.sendall(data, SEND_FLAGS)
+
+
+def receive(sock: socket.socket, timeout: float | None) -> bytes:
+    """Some bytes, or none at the end of the stream. Raises like `send_all`, which loses nothing."""
+    sock.settimeout(None if timeout is None else max(timeout, 0))
+    return sock.recv(READ_SIZE)
 
 
 def unlink(address: str) -> None:

@@ -1,3 +1,4 @@
+import sys
 import tempfile
 from contextlib import closing
 
@@ -5,6 +6,10 @@ import pytest
 
 from peerbus.transport import paths
 from peerbus.transport.listener import Listener
+
+# These rely on Unix sockets, modes and signals. tests/platforms has the named pipe's.
+if sys.platform == "win32":
+    collect_ignore = ["test_endpoints.py", "test_link.py", "test_listener.py", "test_paths.py", "test_processes.py"]
 
 
 @pytest.fixture

@@ -31,9 +31,7 @@ values = st.recursive(
     | st.text()
     | st.binary()
     | st.just("long" * 300),
-    lambda inner: (
-        st.lists(inner, max_size=4) | st.dictionaries(st.text() | st.integers(0, 9), inner, max_size=4)
-    ),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text() | st.integers(0, 9), inner, max_size=4),
     max_leaves=8,
 )
 frames = st.lists(values, min_size=1, max_size=4)

@@ -48,10 +48,7 @@ def test_private_file_keeps_the_content_and_our_lock(home):
         file.write(b"kept")
         fcntl.lockf(file, fcntl.LOCK_EX)
         paths.private_file(path)
-        assert (
-            b"BlockingIOError"
-            in subprocess.run([sys.executable, "-c", probe, path], capture_output=True).stderr
-        )
+        assert b"BlockingIOError" in subprocess.run([sys.executable, "-c", probe, path], capture_output=True).stderr
     assert Path(path).read_bytes() == b"kept"
 
 
