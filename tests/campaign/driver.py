@@ -1,0 +1,174 @@
+"""Starts the hosts, kills and suspends them, lets them settle, and returns the ledger's verdict."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import peerbus
+from peerbus.supervision.restart import Journal
+from peerbus.transport import endpoints
+from tests.campaign.ledger import Ledger, Pen, Violation
+from tests.campaign.world import GATED, OPEN, VAULT, World
+
+ROOT = Path(__file__).parents[2]
+TICK = 0.02
+SUSPENSIONS = {
+    0.05: 4,
+    0.4: 4,
+    1.2: 2,
+    3.5: 0.3,
+}  # seconds, by weight: past no limit, a delivery's, a write's, a wait's
+HOST_PATIENCE = 60  # seconds for a host to start or go quiet, and for a restart to end
+
+
+class Report(NamedTuple):
+    figures: Counter
+    violations: list[Violation]
+
+
+def run(folder, options, *, stop_at=(), progress=lambda figures: None):
+    """A whole campaign in an empty folder. It ends early at a violation of a kind in `stop_at`."""
+    began = time.monotonic()
+    with contextlib.closing(_Campaign(World(folder, options), stop_at)) as campaign:
+        campaign.start()
+        campaign.storm(progress)
+        if not campaign.stopped:
+            campaign.settle()
+    campaign.ledger.figures["seconds"] = round(time.monotonic() - began)
+    return Report(campaign.ledger.figures, campaign.ledger.violations)
+
+
+class _Campaign:
+    def __init__(self, world, stop_at):
+        self.world, self.options, self.stop_at = world, world.options, stop_at
+        self.note = Pen(world.ledger, "driver")
+        self.ledger = Ledger(world.ledger)
+        self.dice = random.Random(self.options.seed)
+        self.senders = [sender for index in range(self.options.hosts) for sender in world.senders(index)]
+        self.processes = {}
+        self.suspended = {}  # until when
+
+    @property
+    def stopped(self):
+        return any(violation.kind in self.stop_at for violation in self.ledger.violations)
+
+    def start(self):
+        with peerbus.open_host_sync(self.world.home, agents={"work": lambda turn: None}) as host:
+            for id in [*OPEN, *GATED, VAULT, *self.senders]:
+                host.session(id, agent="work")
+            for id in self.world.boxes:
+                host.session(id)
+        for index in range(self.options.hosts):
+            self.launch(index)
+
+    def launch(self, index):
+        arguments = [str(self.world.folder), str(index), json.dumps(dataclasses.asdict(self.options))]
+        with open(self.world.output, "ab") as output:
+            self.processes[index] = subprocess.Popen(
+                [sys.executable, "-m", "tests.campaign.host", *arguments],
+                cwd=ROOT,
+                env={"PATH": os.defpath, "HOME": str(self.world.folder)},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+            )
+
+    def end(self, index):
+        self.note("killing", index=index)
+        process = self.processes.pop(index)
+        process.kill()
+        process.wait()
+        process.stdin.close()
+        self.suspended.pop(index, None)
+
+    def replace(self, index):
+        self.end(index)
+        self.note("killed", index=index)
+        self.launch(index)
+
+    def tick(self):
+        time.sleep(TICK)
+        for index, until in list(self.suspended.items()):
+            if time.monotonic() >= until:
+                self.processes[index].send_signal(signal.SIGCONT)
+                del self.suspended[index]
+        for index, process in list(self.processes.items()):
+            if process.poll() is not None:
+                last_words = self.world.output.read_text(errors="replace")[-3000:]
+                self.note("error", text=f"host {index} ended by itself with {process.returncode}: {last_words}")
+                self.replace(index)
+        self.ledger.catch_up()
+
+    def storm(self, progress):
+        figures, options = self.ledger.figures, self.options
+        next_blow = last_gain = time.monotonic()
+        while (accepted := figures["messages accepted"]) < options.messages or figures["kills"] < options.kills:
+            self.tick()
+            progress(figures)
+            now = time.monotonic()
+            last_gain = now if figures["messages accepted"] > accepted else last_gain
+            if now - last_gain > HOST_PATIENCE:
+                self.ledger.violations.append(Violation("stuck", "no message is accepted any more"))
+                return
+            if self.stopped:
+                return
+            # On a slow machine, blows must not come faster than hosts can start.
+            if options.kills and now >= next_blow and len(self.ledger.lives) >= options.hosts - 1:
+                self.strike(self.dice.randrange(options.hosts))
+                next_blow = now + self.dice.expovariate(1 / options.pause)
+
+    def strike(self, index):
+        (seconds,) = self.dice.choices(list(SUSPENSIONS), list(SUSPENSIONS.values()))
+        if self.dice.random() < 0.7:
+            self.replace(index)
+        elif index not in self.suspended:
+            self.processes[index].send_signal(signal.SIGSTOP)
+            self.suspended[index] = time.monotonic() + seconds
+            self.note("count", what="suspensions")
+
+    def wait_for(self, what, condition):
+        deadline = time.monotonic() + HOST_PATIENCE
+        while not condition():
+            if time.monotonic() > deadline:
+                self.ledger.violations.append(Violation("stuck", f"waiting for {what}"))
+                return
+            self.tick()
+
+    def is_quiet(self):
+        lives = self.ledger.lives
+        return len(lives) == self.options.hosts and self.ledger.quiet.issuperset(lives.values())
+
+    def is_restarting(self):
+        return Journal(self.world.home).is_watched()
+
+    def settle(self):
+        self.world.calm.touch()
+        self.wait_for("calm", lambda: not self.suspended and not self.is_restarting() and self.is_quiet())
+        with peerbus.open_host_sync(self.world.home, cross_process=True) as host:
+            for id in [*OPEN, *GATED]:  # a note waits for a turn to ride along with
+                host.prompt(id, "flush")
+            handles = {id: host.session(id) for id in self.senders}
+            owed, last_change = None, time.monotonic()
+            while owed != [] and time.monotonic() - last_change < self.options.patience:
+                self.tick()
+                before, owed = owed, self.ledger.unfinished(lambda sender, id: handles[sender].status(id))
+                last_change = last_change if owed == before else time.monotonic()
+        self.ledger.violations += owed
+
+    def close(self):
+        for index in list(self.processes):
+            self.end(index)
+        for slot in range(4 * self.options.hosts):
+            endpoints.remove(str(self.world.home), slot)
+        self.wait_for("the restart helpers", lambda: not self.is_restarting())
+        self.ledger.catch_up()
+        self.note.close()

@@ -1,0 +1,45 @@
+"""What the driver and its hosts agree on: the options, the files and the cast."""
+
+import dataclasses
+from pathlib import Path
+
+from peerbus import Allow
+
+OPEN = [f"open-{number}" for number in range(3)]  # a rule lets every sender in
+GATED = [f"gated-{number}" for number in range(2)]  # only grants do
+VAULT = "vault"  # nothing does
+RULES = [Allow("sender-*", "open-*"), Allow("sender-*", "box-*")]
+SENDERS_PER_HOST = 3
+
+
+def _option(default, help):
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    seed: int = _option(1, "fixes every choice; the system's scheduling still differs between runs")
+    hosts: int = _option(4, "processes, which alternate between trio and asyncio")
+    kills: int = _option(1000, "go on until this many hosts were killed")
+    messages: int = _option(100_000, "and until this many messages were accepted")
+    pause: float = _option(0.3, "mean seconds between kills and suspensions")
+    restart_every: float = _option(6.0, "mean seconds until a host asks for its own restart; 0 for never")
+    patience: float = _option(30.0, "seconds without progress after which open mail counts as lost")
+    plant: str = _option("", "a fault from plants.py to put into every host")
+
+
+class World:
+    def __init__(self, folder, options):
+        self.folder = Path(folder)
+        self.options = options
+        self.home = self.folder / "bus"
+        self.ledger = self.folder / "ledger.jsonl"
+        self.output = self.folder / "output.txt"
+        self.calm = self.folder / "calm"  # once this exists, hosts start nothing new
+
+    def senders(self, index):
+        return [f"sender-{index % self.options.hosts}-{number}" for number in range(SENDERS_PER_HOST)]
+
+    @property
+    def boxes(self):
+        return [f"box-{index}" for index in range(self.options.hosts)]
