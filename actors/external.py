@@ -86,8 +86,8 @@ def hand(bus: Bus, peer: Peer) -> tuple[Message, ...]:
     return external.hand(bus.db, peer, may_start=not bus.paused) if peer.owner == bus.name else ()
 
 
-def confirm(bus: Bus, peer: Peer, numbers: list[int], turn: int) -> None:
-    external.confirm(bus.db, peer.key, numbers, turn)
+def confirm(bus: Bus, peer: Peer, numbers: list[int], turn: int) -> bool:
+    return external.confirm(bus.db, peer.key, numbers, turn)
 
 
 def give_back(bus: Bus, peer: Peer, numbers: list[int] | None, discard: str | None) -> None:

@@ -89,9 +89,10 @@ class ExternalSession(Session):
         messages: tuple[Message, ...] = await self._step(external.hand)
         return messages
 
-    async def confirm(self, message_ids: Iterable[str], turn: int) -> None:
-        """The client's turn has taken these."""
-        await self._step(external.confirm, [ids.parse(id) for id in message_ids], checks.count(turn, "turn"))
+    async def confirm(self, message_ids: Iterable[str], turn: int) -> bool:
+        """The client's turn has these, handed or from a wait. False, and no turn begins, if that was known."""
+        numbers = [ids.parse(id) for id in message_ids]
+        return bool(await self._step(external.confirm, numbers, checks.count(turn, "turn")))
 
     async def give_back(self, message_ids: Iterable[str] | None = None, *, discard: str | None = None) -> None:
         """The client does not have these (None: any) after all. They queue again, or go with a `discard` reason."""

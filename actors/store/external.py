@@ -10,7 +10,7 @@ from peerbus.actors.domain.records import Message
 from peerbus.actors.store import answers, rows, turns, waits
 from peerbus.actors.store.answers import Verdict
 from peerbus.actors.store.database import Database, Row
-from peerbus.actors.store.schema import FAILED, HANDED, INBOX, OWED, RUNNING
+from peerbus.actors.store.schema import BORROWED, FAILED, HANDED, INBOX, OWED, QUEUED, RECEIVED, RUNNING
 
 _COUNTED = 100  # a nudge needs to know of some mail, not how deep it lies
 
@@ -72,16 +72,27 @@ def hand(db: Database, peer: Peer, *, may_start: bool) -> tuple[Message, ...]:
 
 
 def _handed(db: Database, key: int, numbers: list[int] | None) -> list[int]:
-    return [row[0] for row in turns.held(db, key, HANDED, HANDED) if numbers is None or row[0] in numbers]
+    """What the client was given, or took with a wait, and has not confirmed."""
+    held = [*turns.held(db, key, HANDED, HANDED), *turns.held(db, key, BORROWED, BORROWED)]
+    return [row[0] for row in held if numbers is None or row[0] in numbers]
 
 
-def confirm(db: Database, key: int, numbers: list[int], turn: int) -> None:
+def confirm(db: Database, key: int, numbers: list[int], turn: int) -> bool:
+    """Queued mail counts too: a host may have died after the client took it. False if none was outstanding."""
+    sql = f"SELECT state FROM messages WHERE id = ? AND target = ? AND state IN ({QUEUED}, {HANDED}, {BORROWED})"
+    states = {number: state for number in numbers if (state := db.value(sql, (number, key))) is not None}
+    if not states:
+        return False
+    for number, state in list(states.items()):
+        if state == BORROWED:
+            db.run(f"UPDATE messages SET state = {RECEIVED} WHERE id = ?", (number,))
+            del states[number]
+        elif state == HANDED:
+            rows.requeue(db, key, number)
     begin(db, key, turn)
-    numbers = _handed(db, key, numbers)
-    for number in numbers:
-        rows.requeue(db, key, number)
-    rows.dequeue(db, numbers, RUNNING, turn=turn)
-    turns.inherit(db, key, turn, turns.read(db, numbers))
+    rows.dequeue(db, states, RUNNING, turn=turn)
+    turns.inherit(db, key, turn, turns.read(db, list(states)))
+    return True
 
 
 def give_back(db: Database, key: int, numbers: list[int] | None, discard: str | None = None) -> None:
@@ -96,5 +107,5 @@ def give_back(db: Database, key: int, numbers: list[int] | None, discard: str | 
 
 def cut_off(db: Database, peer: Peer) -> None:
     """The client, or the host that spoke for it, has gone."""
+    give_back(db, peer.key, None)  # first: the turn's end would keep what its waits took
     end(db, peer.key, FAILED, Verdict("failed", reason=turns.ended_by(peer)))
-    give_back(db, peer.key, None)
