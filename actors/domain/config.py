@@ -2,13 +2,17 @@
 
 import contextlib
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from peerbus.actors.domain import checks, rules, settings
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 
-_AGENT_KEYS = {"python"}
+# ACP's kinds of tool call.
+TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
+
+_ACP_KEYS = {"acp", "env", "permit", "permit_tools", "bus_tools"}
+_AGENT_KEYS = {"python", *_ACP_KEYS}
 _SESSION_KEYS = {"agent", "title", "cwd", "settings"}
 
 
@@ -71,9 +75,42 @@ def _tables(tables: object, section: str, keys: set[str]) -> dict[str, dict[str,
 
 
 def _check_agent(agent: Mapping[str, Any]) -> None:
-    target = agent.get("python")
+    if ("python" in agent) == ("acp" in agent):
+        raise checks.invalid('give exactly one of python = "module:function" and acp = ["program", "argument"]')
+    if "acp" in agent:
+        check_acp(agent)
+        return
+    for key in agent.keys() & _ACP_KEYS:
+        raise checks.invalid(f"{key} is for an acp agent, and this is a python one")
+    target = agent["python"]
     if not isinstance(target, str) or not all(target.partition(":")):
         raise checks.invalid(f'python must be "module:function", not {shown(target)}')
+
+
+def check_acp(agent: Mapping[str, Any]) -> None:
+    """No error shows a value of the command or the environment, which may be secret."""
+    command, env = agent["acp"], agent.get("env", {})
+    if not settings.is_command(command) or not command[0] or "\0" in "".join(command):
+        raise checks.invalid('acp must be a command as a list of strings, such as ["gemini", "--acp"]')
+    if not isinstance(env, Mapping):
+        raise checks.invalid('env must be a table, such as { NAME = "value" }')
+    for name, value in env.items():
+        if not (isinstance(name, str) and isinstance(value, str)) or not name or "=" in name or "\0" in name + value:
+            raise checks.invalid(f"env: {shown(name)} must be a variable's name, and its value a string")
+    for kind in _words(agent, "permit"):
+        if kind not in (*TOOL_KINDS, "*"):
+            raise checks.invalid(f"permit: there is no kind of tool {shown(kind)}; {suggestion(kind, TOOL_KINDS)}")
+    for tool in _words(agent, "permit_tools"):
+        if not tool or "*" in tool[:-1]:
+            raise checks.invalid(f"permit_tools: {shown(tool)} must be a tool's name, or a prefix ending in *")
+    checks.flag(agent.get("bus_tools", True), "bus_tools")
+
+
+def _words(table: Mapping[str, Any], key: str) -> Sequence[str]:
+    words = table.get(key, ())
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        raise checks.invalid(f"{key} must be a list of strings, not {shown(words)}")
+    return words
 
 
 def _check_session(id: str, session: Mapping[str, Any], agents: Mapping[str, object]) -> None:

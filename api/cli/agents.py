@@ -28,12 +28,22 @@ def load(home: str, file: ConfigFile) -> dict[str, Agent]:
     agents = {}
     for name, table in file.config.agents.items():
         with config.located(f"{file.path}: [agents.{name}]"):
-            agents[name] = _agent(home, table)
+            agents[name] = acp(home, table) if "acp" in table else _python(home, table["python"])
     return agents
 
 
-def _agent(home: str, table: Mapping[str, Any]) -> Agent:
-    target = table["python"]
+def acp(home: str, table: Mapping[str, Any]) -> Agent:
+    """Starts nothing. Like every relative path of the config, the program's starts at the home."""
+    from peerbus.agents.acp import acp_agent
+
+    options = dict(table)
+    program, *arguments = options.pop("acp")
+    if os.path.dirname(program):
+        program = os.path.join(home, os.path.expanduser(program))
+    return acp_agent([program, *arguments], **options)
+
+
+def _python(home: str, target: str) -> Agent:
     try:
         agent: Agent = pkgutil.resolve_name(target)
     except (Exception, SystemExit) as error:
@@ -46,5 +56,7 @@ def _agent(home: str, table: Mapping[str, Any]) -> Agent:
         where = f"; looked in {', '.join(folders(home))} and the installed packages" if missing else ""
         raise checks.invalid(f"{shown(target)} could not be imported: {describe(error)}{where}") from None
     if not (isinstance(agent, PerSession) or callable(agent)):
+        if any(base.__module__.startswith("pydantic_ai.agent") for base in type(agent).__mro__):
+            raise checks.invalid(f"{shown(target)} needs wrapping in peerbus.agents.pydantic_ai.bus_agent()")
         raise checks.invalid(f"{shown(target)} is {shown(agent)}, not a function or a per_session agent")
     return agent

@@ -67,6 +67,14 @@ _TABLES = """
 #[agents.shout]
 #python = "my_agents:shout"
 
+# Or it is a program that speaks the Agent Client Protocol. It gets serve's environment, so keep
+# keys there and not in env. Its requests for permission are refused, except for the kinds of tool
+# in permit (read, search, edit, execute and so on) and the tools named in permit_tools.
+#     [agents.coder]
+#     acp = ["dsh", "--profile", "acp"]
+#     env = { DSH_TELEMETRY_DISABLED = "1" }
+#     permit = ["read", "search"]
+
 # A session is an address with an inbox. Without an agent it is a mailbox.
 #[sessions.worker]
 #agent = "shout"

@@ -1,0 +1,62 @@
+"""The `per_session` agent over an ACP program. It uses no event loop itself, so a host may run on either."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from importlib.util import find_spec
+
+from peerbus.actors.domain import checks, config
+from peerbus.actors.domain.errors import shown
+from peerbus.agents.acp.backend import Backend, Program
+from peerbus.agents.acp.permissions import Permits
+from peerbus.external import ExternalSession
+from peerbus.per_session_agent import PerSession, per_session
+from peerbus.session import Session
+from peerbus.turn import Turn
+from peerbus.worker import TurnFunction
+
+
+def acp_agent(
+    command: Sequence[str],
+    *,
+    env: Mapping[str, str] | None = None,
+    permit: Sequence[str] = (),
+    permit_tools: Sequence[str] = (),
+    bus_tools: bool = True,
+) -> PerSession:
+    """Run each session in a process of `command`, with this process's environment and `env` on top.
+
+    A permission request is granted only for a kind of tool in `permit`, or a tool named in `permit_tools`.
+    `bus_tools` hands the agent `peerbus mcp`, which needs the extra `mcp` and a host with `cross_process`.
+    """
+    env = {} if env is None else env
+    config.check_acp(
+        {"acp": command, "env": env, "permit": permit, "permit_tools": permit_tools, "bus_tools": bus_tools}
+    )
+    # Found now, so that a session's folder never decides which program runs.
+    found = shutil.which(os.path.expanduser(command[0]), path=env.get("PATH"))
+    if found is None:
+        raise checks.invalid(f"there is no program {shown(command[0])} to run; install it, or give its full path")
+    if bus_tools and find_spec("mcp") is None:
+        raise checks.invalid("the bus tools need `pip install 'peerbus[mcp]'`; or set bus_tools to false")
+    permits = Permits(tuple(permit), tuple(permit_tools))
+    program = Program((os.path.abspath(found), *command[1:]), dict(env), permits, bus_tools)
+
+    @contextlib.asynccontextmanager
+    async def load(session: Session) -> AsyncIterator[TurnFunction]:
+        backend = Backend(program, ExternalSession.of(session))
+
+        async def run_turn(turn: Turn) -> str:
+            return await backend.call(turn.settings, turn.prompt)
+
+        try:
+            # Now, so that an agent that cannot start refuses mail instead of failing it.
+            await backend.call(session.settings, None)
+            yield run_turn
+        finally:
+            await backend.close()
+
+    return per_session(load)
