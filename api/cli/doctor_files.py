@@ -33,6 +33,11 @@ def config(home: str) -> Iterator[Finding]:
         )
         return
     for name, table in tables.items():
+        if "acp" in table:
+            try:
+                agents.acp(home, table)
+            except BusError as error:
+                yield Finding("problem", f"[agents.{name}]: {error.message}.", "`peerbus serve` needs that to start.")
         # Found, not imported: the doctor runs nobody's code.
         module = table.get("python", "").partition(":")[0].partition(".")[0]
         if module and not (
