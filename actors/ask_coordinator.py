@@ -71,13 +71,12 @@ class AskCoordinator(BusActor):
     def _ask(self, message: m.Ask) -> None:
         self._check_room()
         question, timeout = message
-        bus, settings = self.bus, self.bus.settings
+        bus = self.bus
         posted = _Posted(question.id, question.sender.key)
         posting: Reply[Committed] = Reply(lambda _: self.ref.tell(posted))
         now = bus.runtime.now()
         self._keep(_Waiter(question.id, question.sender, Filter(None, question.id), timeout, now, posting, True))
-        longest = self._limited(timeout, max(settings.wait_timeout, settings.ask_busy_timeout))
-        bus.router.tell(question.awaited(bus.name, longest), posting)
+        bus.router.tell(question.awaited(bus.name, self._longest(timeout)), posting)
 
     def _wait(self, message: m.Wait) -> None:
         self._check_room()
@@ -91,6 +90,11 @@ class AskCoordinator(BusActor):
 
     def _limited(self, timeout: float | None, default: float) -> float:
         return min(default if timeout is None else timeout, self.bus.settings.max_wait)
+
+    def _longest(self, timeout: float | None) -> float:
+        """An ask's wait, before it is known whether the target is busy."""
+        settings = self.bus.settings
+        return self._limited(timeout, max(settings.wait_timeout, settings.ask_busy_timeout))
 
     def _keep(self, waiter: _Waiter) -> None:
         waiter.call = self.take_call(retry=waiter)
@@ -146,12 +150,13 @@ class AskCoordinator(BusActor):
             elif not waiter.recorded:
                 self._record(waiter, mailbox)
         waiter.recorded = True
-        # While this host was suspended past an ask's timeout, its answer may have gone to a turn.
-        overdue = (
-            waiter.posting and waiter.deadline is not None and waiter.deadline + waits.GRACE < self.bus.runtime.now()
-        )
-        if taken is not None and (taken.at or not overdue):
+        if taken is not None and (taken.at or not self._is_overdue(waiter)):
             self._hand_over(waiter, taken)
+
+    def _is_overdue(self, waiter: _Waiter) -> bool:
+        """Whether others may have ended this ask's wait, while its host was suspended, and taken its answer."""
+        age = self.bus.runtime.now() - waiter.began
+        return waiter.posting is not None and age > self._longest(waiter.timeout) + waits.GRACE
 
     def _record(self, waiter: _Waiter, mailbox: bool) -> None:
         key, wanted = waiter.who.key, waiter.wanted

@@ -6,6 +6,7 @@ from peerbus.supervision.restart import startup as _startup  # noqa: F401  (note
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from peerbus.actors.domain.errors import BusError
+    from peerbus.actors.domain.framing import frame
     from peerbus.actors.domain.records import (
         Answer,
         Grant,
@@ -31,6 +32,7 @@ else:
         __name__,
         {
             "actors.domain.errors": "BusError",
+            "actors.domain.framing": "frame",
             "actors.domain.records": "Answer Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
             "blocking": "SyncSession SyncTurn",
@@ -65,6 +67,7 @@ __all__ = [
     "SyncTurn",
     "ToolResult",
     "Turn",
+    "frame",
     "open_host",
     "open_host_sync",
     "per_session",

@@ -48,7 +48,7 @@ with peerbus.open_host_sync(sys.argv[1], agents={"fail": fail, "crash": crash}, 
 
 
 def test_the_export_list():
-    others = {"BusError", "CutOff", "ToolResult", "open_host", "open_host_sync", "per_session"}
+    others = {"BusError", "CutOff", "ToolResult", "frame", "open_host", "open_host_sync", "per_session"}
     assert sorted(peerbus.__all__) == sorted(RECORDS | HANDLES | others)
     assert [getattr(peerbus, name).__name__ for name in peerbus.__all__] == peerbus.__all__
     assert not hasattr(peerbus, "nonsense")
