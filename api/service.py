@@ -7,6 +7,7 @@ another host may do it.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,8 @@ from peerbus.session import Session
 from peerbus.tools import ToolResult, answer_result
 
 Request = Mapping[str, Any]
+# For each op: what runs it, and the types of its fields.
+Ops = Mapping[str, tuple[Callable[[Bus, Request], Awaitable[Any]], Mapping[str, Any]]]
 
 _NONE = type(None)
 # Who acts (see `identify`), and the time on the monotonic clock after which the client may have given up.
@@ -55,13 +58,19 @@ async def identify(caller: Caller, name: str | None, shell: Sequence[object]) ->
     return own or await attach(caller, ids.CLI if name is None else name, create=True)
 
 
-async def handle(bus: Bus, request: Any) -> Any:
+def extend(bus: Bus, ops: Ops) -> None:
+    """Have one host answer these as well."""
+    bus.service = functools.partial(handle, bus, ops={**_OPS, **ops})
+
+
+async def handle(bus: Bus, request: Any, ops: Ops | None = None) -> Any:
+    ops = ops or _OPS
     if not isinstance(request, dict):
         raise checks.invalid(f"a request is a map, not {shown(request)}")
     op = request.get("op")
-    if not isinstance(op, str) or op not in _OPS:
-        raise checks.invalid(f"there is no op {shown(op)}; {suggestion(op, _OPS)}")
-    run, shape = _OPS[op]
+    if not isinstance(op, str) or op not in ops:
+        raise checks.invalid(f"there is no op {shown(op)}; {suggestion(op, ops)}")
+    run, shape = ops[op]
     for key in request.keys() - shape.keys() - {"op"}:
         raise checks.invalid(f"a request for {op} has no field {shown(key)}")
     for key, types in shape.items():
@@ -117,7 +126,7 @@ async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
     return _reported(answer_result(answer))
 
 
-_OPS: dict[str, tuple[Callable[[Bus, Request], Awaitable[Any]], Mapping[str, Any]]] = {
+_OPS: Ops = {
     "ping": (_ping, {}),
     "tree": (_tree, {}),
     "restart": (_restart, {}),

@@ -12,7 +12,9 @@ from peerbus.mcp.mailbox import Mailbox
 
 def mcp_arguments(parser: ArgumentParser) -> None:
     help = "act as this session, a new mailbox if there is none (default: one for this client and repository)"
-    parser.add_argument("--as", dest="name", metavar="NAME", type=options.filled, help=help)
+    who = parser.add_mutually_exclusive_group()
+    who.add_argument("--as", dest="name", metavar="NAME", type=options.filled, help=help)
+    who.add_argument("--client", choices=["claude", "codex"], help="act as this client's sessions; `install` sets it")
 
 
 def run_mcp(args: Namespace) -> int:
@@ -21,9 +23,11 @@ def run_mcp(args: Namespace) -> int:
     For Claude Code and Codex use `peerbus install`, which also lets mail wake them.
     """
     try:
+        from peerbus.agents.coding.desks import DESKS
         from peerbus.mcp import server
     except ImportError as error:
         output.note(f"peerbus mcp needs the MCP SDK ({error}); install it with: pip install 'peerbus[mcp]'")
         return output.REFUSED
-    stopped_by = trio.run(server.serve, Mailbox(args.home, args.name, shell.named_sessions()))
+    callers = DESKS[args.client](args.home) if args.client else Mailbox(args.home, args.name, shell.named_sessions())
+    stopped_by = trio.run(server.serve, callers)
     return output.DONE if stopped_by is None else output.die_of(stopped_by)

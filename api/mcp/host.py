@@ -9,6 +9,7 @@ from peerbus.actors.home import ConfigFile
 from peerbus.host import Host, hosting
 
 LONGEST_WAIT = 50  # seconds; several clients give up on a call at 60
+TAKE_OVER = 1.0  # seconds that an open session may show as stored, after the server that owned it has left
 
 
 def open_for(home: str, app: str) -> contextlib.AbstractAsyncContextManager[Host]:

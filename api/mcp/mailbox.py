@@ -12,15 +12,17 @@ from typing import Any
 import trio
 
 from peerbus import service
+from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.store.sessions import Details
 from peerbus.agents.coding.workspace import workspace
 from peerbus.external import ExternalSession
-from peerbus.mcp.host import open_for
+from peerbus.host import details
+from peerbus.mcp.host import TAKE_OVER, open_for
 from peerbus.session import Session
 
 APP = "mcp"
 
-_TAKE_OVER = 1.0  # seconds that a mailbox may show as stored after another server under its name has left
 _MAX_CLIENT_NAME = 40  # characters of it in an id
 
 
@@ -66,18 +68,18 @@ class Mailbox:
         except BusError as error:
             if error.code != "unknown-target":
                 raise
-            session = ExternalSession.of(await self._host.session(id, title=title, cwd=workspace()))
+            session = await ExternalSession.open(self._host, id, details(None, title, workspace(), None, None))
         self._session = session
         await self._take_if_free()
 
     async def _take_if_free(self) -> None:
         session = self._session
-        if session is not None and session.agent is None:
+        if session is not None and session.agent is None and session.id != ids.CLI:
             with contextlib.suppress(BusError):  # it is another application's, or deleted, or the store is locked
                 if (await session.inbox()).owner is None:
-                    await self._host.session(session.id)
+                    await ExternalSession.open(self._host, session.id, Details())
 
     async def _stay_live(self) -> None:
         while True:
-            await trio.sleep(_TAKE_OVER)
+            await trio.sleep(TAKE_OVER)
             await self._take_if_free()

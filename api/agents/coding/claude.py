@@ -1,14 +1,61 @@
-"""The wiring of a coding client."""
+"""`peerbus install claude`: the user's settings of Claude Code."""
 
-from argparse import ArgumentParser
+from __future__ import annotations
+
+import os
 from collections.abc import Iterator
+from typing import Any
 
+from peerbus.agents.coding import wiring
+from peerbus.agents.coding.settings_file import SettingsFile
+from peerbus.agents.coding.wiring import Launch
 from peerbus.cli.finding import Finding
 
+_TOOLS = f"mcp__{wiring.SERVER}"  # as a permission rule, all of the server's tools
+_WAKER_TIMEOUT = 20 * 86400  # seconds that an idle session can be woken; Claude Code's timers end at 24 days
 
-def arguments(parser: ArgumentParser, *, installing: bool) -> None:
-    pass
+
+def _hooks(launch: Launch) -> dict[str, Any]:
+    report = {"hooks": [launch.hook()]}
+    # Each waker replaces the one before. Esc ends a turn with no Stop, so a prompt arms one too.
+    waker = {**launch.hook("--wake", timeout=_WAKER_TIMEOUT), "asyncRewake": True}
+    report_and_arm = {"hooks": [launch.hook(), waker]}
+    return {
+        **dict.fromkeys(["SessionStart", "UserPromptSubmit", "Stop"], report_and_arm),
+        "PreToolUse": {"matcher": f"{_TOOLS}__.*", **report},
+        "Notification": {"matcher": "idle_prompt", **report},
+        **dict.fromkeys(["PostToolUse", "PostToolUseFailure", "StopFailure", "SessionEnd"], report),
+    }
 
 
-def findings(home: str) -> Iterator[Finding]:
-    yield from ()
+class ClaudeCode(wiring.CodingClient):
+    name = "claude"
+    title = "Claude Code"
+    servers_key = "mcpServers"
+    next_step = "Start Claude Code, or restart it if it is open."
+
+    def paths(self) -> tuple[str, str]:
+        chosen = os.environ.get("CLAUDE_CONFIG_DIR")
+        user = os.path.expanduser("~")
+        settings = os.path.join(chosen or os.path.join(user, ".claude"), "settings.json")
+        return os.path.join(chosen or user, ".claude.json"), settings
+
+    def server_options(self) -> dict[str, Any]:
+        return {"type": "stdio", "alwaysLoad": True}  # or a woken model would first have to search for bus_wait
+
+    def set_hooks(self, file: SettingsFile, launch: Launch | None) -> None:
+        wiring.set_hooks(file, _hooks(launch) if launch else {})
+        rules = file.get("permissions", "allow", kind=list)
+        if launch and _TOOLS not in rules:
+            file.put("permissions", "allow", value=[*rules, _TOOLS])
+        elif not launch and _TOOLS in rules:
+            file.put("permissions", "allow", value=[rule for rule in rules if rule != _TOOLS])
+
+    def obstacles(self, servers: SettingsFile, hooks: SettingsFile) -> Iterator[Finding]:
+        if hooks.root.get("disableAllHooks"):
+            cause = "Claude Code's hooks are off, so its sessions cannot join the bus."
+            yield Finding("problem", cause, f"Remove disableAllHooks from {hooks.path}.")
+
+
+_CLIENT = ClaudeCode()
+arguments, install, uninstall, findings = _CLIENT.arguments, _CLIENT.install, _CLIENT.uninstall, _CLIENT.findings

@@ -1,14 +1,71 @@
-"""The wiring of a coding client."""
+"""`peerbus install codex`: the user's settings of Codex."""
 
-from argparse import ArgumentParser
+from __future__ import annotations
+
+import os
+import re
 from collections.abc import Iterator
+from typing import Any
 
+from peerbus.agents.coding import wiring
+from peerbus.agents.coding.settings_file import SettingsFile
+from peerbus.agents.coding.wiring import Launch
 from peerbus.cli.finding import Finding
 
-
-def arguments(parser: ArgumentParser, *, installing: bool) -> None:
-    pass
+_LAST_WORD_TIMEOUT = 3  # seconds: the most that Codex allows a hook when a turn or a session is being stopped
 
 
-def findings(home: str) -> Iterator[Finding]:
-    yield from ()
+def _folder() -> str:
+    return os.path.realpath(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"))
+
+
+def _hooks(launch: Launch) -> dict[str, Any]:
+    usual, brief = {"hooks": [launch.hook()]}, {"hooks": [launch.hook(timeout=_LAST_WORD_TIMEOUT)]}
+    return {
+        **dict.fromkeys(["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop"], usual),
+        **dict.fromkeys(["Interrupt", "SessionEnd"], brief),
+    }
+
+
+class Codex(wiring.CodingClient):
+    name = "codex"
+    title = "Codex"
+    servers_key = "mcp_servers"
+    next_step = "Start Codex, and trust the new hooks when it asks. A session joins the bus with its first prompt."
+
+    def paths(self) -> tuple[str, str]:
+        return os.path.join(_folder(), "config.toml"), os.path.join(_folder(), "hooks.json")
+
+    def server_options(self) -> dict[str, Any]:
+        return {
+            "required": True,  # or the first turn may start without the tools
+            "default_tools_approval_mode": "approve",
+            "env": {"CODEX_HOME": _folder()},  # for `codex queue`
+        }
+
+    def set_hooks(self, file: SettingsFile, launch: Launch | None) -> None:
+        wiring.set_hooks(file, _hooks(launch) if launch else {})
+
+    def obstacles(self, servers: SettingsFile, hooks: SettingsFile) -> Iterator[Finding]:
+        if servers.get(self.servers_key, wiring.SERVER).get("enabled", True) is False:
+            yield Finding("problem", "Codex has our server turned off.", f"Remove `enabled = false` in {servers.path}.")
+        if servers.get("features").get("hooks", True) is False:
+            cause = "Codex's hooks are off, so its sessions have no workspace and report no turns."
+            yield Finding("problem", cause, f"Remove `hooks = false` from [features] in {servers.path}.")
+        states = (servers.get("hooks", "state", key) for key in _trust_keys(hooks))
+        if not all("trusted_hash" in state and state.get("enabled", True) for state in states):
+            cause = "Codex does not run our hooks until you trust them."
+            yield Finding("warning", cause, "Start Codex and trust them when it asks, or in /hooks.")
+
+
+def _trust_keys(hooks: SettingsFile) -> Iterator[str]:
+    """Under which names Codex records its trust in our hooks."""
+    for event in _hooks(Launch("", "")):
+        for place, group in enumerate(hooks.get("hooks", event, kind=list)):
+            match group:
+                case {"hooks": [hook, *_]} if wiring.is_our_hook(hook):
+                    yield f"{hooks.path}:{re.sub(r'(?<=.)(?=[A-Z])', '_', event).lower()}:{place}:0"
+
+
+_CLIENT = Codex()
+arguments, install, uninstall, findings = _CLIENT.arguments, _CLIENT.install, _CLIENT.uninstall, _CLIENT.findings

@@ -1,0 +1,249 @@
+"""The MCP server's side of a coding client: keeps its open sessions live, and answers its hooks.
+
+A client may start several servers, one for each session or one for many. Any of them takes an open
+session that has no owner, and the one that gets its tool calls takes it over, since that one lasts as
+long as the session does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, ClassVar
+
+import psutil
+import trio
+
+from peerbus import service
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.external import Entry
+from peerbus.actors.store.listing import Listing
+from peerbus.actors.store.sessions import Details
+from peerbus.agents.coding.registry import SERVER, SESSION, Registry
+from peerbus.agents.coding.seat import Event, Seat
+from peerbus.agents.coding.workspace import workspace
+from peerbus.external import ExternalSession, catalogue
+from peerbus.host import Host, details
+from peerbus.mcp.host import TAKE_OVER, open_for
+from peerbus.mcp.server import Tools
+from peerbus.transport.errors import TransportError
+
+_REOPEN = 2.0  # seconds between tries at a bus that does not open
+_HOOK_WAIT = 1.0  # seconds that a hook, and so its client, waits for a locked store; its event is still recorded
+_CLOCK_SLACK = 2.0  # seconds: a process's start time is reckoned from a boot time in whole seconds
+
+_TEXT = (str, type(None))
+_EVENT = {"session": str, "event": str, "nudged": bool} | dict.fromkeys(["turn", "agent", "call", "text"], _TEXT)
+
+
+class Desk:
+    """The server stays up while the bus is broken, and says why in each call: Codex will not start without it."""
+
+    client: ClassVar[str]  # the application's name, and the sessions' title
+    structured = False  # both clients would show the model the data instead of the text, which says who wrote it
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._registry = Registry(home, os.getppid())
+        self._seats: dict[str, Seat] = {}
+        self._unhooked: set[str] = set()  # open sessions that only their tool calls have told us of
+        self._order = trio.StrictFIFOLock()
+        self._tried = trio.Event()
+        self._failure: BusError | None = None
+
+    # What differs between the clients.
+
+    def caller(self, meta: Mapping[str, Any]) -> tuple[str, str | None]:
+        """The session behind a call, and its subagent if one made it."""
+        raise NotImplementedError
+
+    def folder(self, reported: str) -> str:
+        """Where a session works, given what its first hook said."""
+        return reported
+
+    def overhear(self, event: Event) -> None:
+        pass
+
+    async def attend(self, seat: Seat) -> None:
+        """Runs from when a session has been seated."""
+
+    # The MCP server's calls.
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._stay_on_the_bus)
+            yield
+            nursery.cancel_scope.cancel()
+
+    async def greet(self, client: str) -> None:
+        """Hold the client's start until its hooks can reach us, unless the store is locked."""
+        if not self._tried.is_set():
+            with trio.move_on_after(_HOOK_WAIT):
+                await self._tried.wait()
+
+    async def identify(self, meta: Mapping[str, Any]) -> Tools:
+        await self._tried.wait()
+        if self._failure is not None:
+            raise self._failure.with_traceback(None)
+        id, subagent = self.caller(meta)
+        async with self._order:
+            if subagent is not None:
+                return await self._subagent(subagent, id)
+            if id not in self._seats and self._registry.read(SESSION, id) is None:
+                self._unhooked.add(id)
+            seat = await self._seat(id)
+            await self._take_over(seat)
+        return seat
+
+    # Sessions.
+
+    async def _stay_on_the_bus(self) -> None:
+        while True:
+            try:
+                async with open_for(self._home, self.client) as host:
+                    await self._serve(host)
+            except BusError as error:
+                self._failure = error
+            except (OSError, TransportError) as error:
+                self._failure = BusError("store-failed", f"the home {self._home} cannot be used: {error}")
+            self._tried.set()
+            await trio.sleep(_REOPEN)
+
+    async def _serve(self, host: Host) -> None:
+        self._host, self._name = host, host._bus.name
+        service.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
+        _prune(self._registry.folder)
+        self._registry.add(SERVER, self._name)
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self._failure = None
+                self._tried.set()
+                while True:
+                    with contextlib.suppress(BusError, OSError):  # the next round tries again
+                        await self._reconcile()
+                    await trio.sleep(TAKE_OVER)
+        finally:
+            self._seats.clear()
+            self._registry.remove(SERVER, self._name)
+
+    async def _reconcile(self) -> None:
+        async with self._order:
+            opened = {*self._registry.names(SESSION), *self._unhooked}
+            for id in self._seats.keys() - opened:
+                await self._unseat(id)
+            for id in opened:
+                with contextlib.suppress(BusError):  # one session's trouble must not keep the others off
+                    await self._seat(id)
+
+    def _workspace(self, id: str) -> str | None:
+        """A session that no hook has placed has none: the server's own folder may be another session's."""
+        reported = self._registry.read(SESSION, id)
+        return workspace(self.folder(reported)) if reported else None
+
+    async def _seat(self, id: str) -> Seat:
+        """An open session's seat. The session is ours afterwards, unless it has another owner or is archived."""
+        seat = self._seats.get(id)
+        if seat is not None:
+            try:
+                if (await seat.session.inbox()).owner is None:
+                    await self._host.session(id)
+                if seat.session.cwd is not None or self._workspace(id) is None:
+                    return seat
+            except BusError as error:
+                if error.code != "unauthorized":  # else it was deleted, and joins anew
+                    raise
+            seat.close()
+        session = await ExternalSession.open(
+            self._host, id, details(None, self.client, self._workspace(id), None, None)
+        )
+        seat = self._seats[id] = Seat(session, self._name)
+        self._nursery.start_soon(self.attend, seat)
+        await self._pass_title_on(session.cwd)
+        return seat
+
+    async def _unseat(self, id: str) -> None:
+        seat = self._seats[id]
+        seat.close()
+        if self._host._bus.proxy(id) is not None:
+            await self._host.release(id)
+        del self._seats[id]
+        await self._pass_title_on(seat.session.cwd)
+
+    async def _take_over(self, seat: Seat) -> None:
+        """From another server of this client. That one guessed, and no turn can have taken mail through it."""
+        inbox = await seat.session.inbox()
+        if inbox.owner != self._name and inbox.owner in self._registry.names(SERVER):
+            await self._host.release(seat.session.id)
+            await self._host.session(seat.session.id)
+            if inbox.turn is not None:
+                await seat.session.begin_turn()
+
+    async def _pass_title_on(self, cwd: str | None) -> None:
+        """Closed sessions give the title up to an open one in their workspace, so that it stays an address."""
+        rows = Listing(self._host._bus.db, None).titled(self.client)
+        owners = {id: owner for id, _, folder, _, app, _, owner, *_ in rows if (folder, app) == (cwd, self.client)}
+        if any(owners.values()):
+            closed = Details(title=f"{self.client} (closed)")
+            await catalogue(self._host, [Entry(id, closed) for id, owner in owners.items() if owner is None])
+
+    async def _subagent(self, id: str, parent: str) -> ExternalSession:
+        """A session of its own, never live: it has neither its parent's mail nor its parent's grants."""
+        about = details(None, f"{self.client} subagent", self._workspace(parent), True, None)
+        await catalogue(self._host, [Entry(id, about)])
+        return await ExternalSession.attach(self._host._caller, id)
+
+    # Hooks.
+
+    async def _hook(self, _: object, event: Event) -> str | None:
+        """The event is recorded by a task of our own, which a hook that gives up does not cancel."""
+        self.overhear(event)
+        if event["agent"] is not None:
+            return None
+        outcomes, outcome = trio.open_memory_channel[str | BusError | None](1)
+
+        async def record() -> None:
+            try:
+                outcomes.send_nowait(await self._record(event))
+            except BusError as error:
+                outcomes.send_nowait(error)
+            except OSError:
+                outcomes.send_nowait(None)
+
+        self._nursery.start_soon(record)
+        with trio.move_on_after(_HOOK_WAIT):
+            if isinstance(result := await outcome.receive(), BusError):
+                raise result
+            return result
+        return None
+
+    async def _record(self, event: Event) -> str | None:
+        id = event["session"]
+        async with self._order:
+            self._unhooked.discard(id)
+            if self._registry.read(SESSION, id) is not None:
+                seat = await self._seat(id)
+                if (inbox := await seat.session.inbox()).owner == self._name:
+                    return await seat.report(event, inbox)
+            elif id in self._seats:
+                await self._unseat(id)
+        raise BusError("moved", "this server does not have that session")
+
+    async def _wake(self, _: object, request: service.Request) -> str | None:
+        seat = self._seats.get(request["session"])
+        if seat is None:
+            raise BusError("moved", "this server does not have that session yet")
+        return await seat.nudge()
+
+
+def _prune(folder: str) -> None:
+    """Remove the records of clients that were killed, also if another process has the pid by now."""
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        pid, path = name.partition(".")[0], os.path.join(folder, name)
+        if pid.isdecimal():
+            with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(psutil.Error):
+                    if psutil.Process(int(pid)).create_time() <= os.stat(path).st_mtime + _CLOCK_SLACK:
+                        continue
+                os.unlink(path)

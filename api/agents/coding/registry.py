@@ -1,0 +1,49 @@
+"""How a client's hooks and its MCP servers find each other: both are children of the client's process.
+
+`<home>/clients/<pid>.session.<id>` says that the client has a session open, and holds its folder. A hook
+writes it, often before the server is up. `<pid>.server.<host>` names a host that the client has started.
+Hooks import this module, so its imports stay light.
+"""
+
+import os
+from contextlib import suppress
+
+from peerbus.transport.paths import private_dir, write_private
+
+SESSION, SERVER = "session", "server"
+
+
+class Registry:
+    """The records of one client process."""
+
+    def __init__(self, home: str, pid: int) -> None:
+        self.folder = os.path.join(home, "clients")
+        self.pid = pid
+
+    def _path(self, kind: str, name: str) -> str:
+        return os.path.join(self.folder, f"{self.pid}.{kind}.{name}")
+
+    def add(self, kind: str, name: str, text: str = "") -> None:
+        """The first record stands, so a model cannot move its session to another workspace with `cd`."""
+        if not os.path.exists(path := self._path(kind, name)):
+            private_dir(self.folder)
+            write_private(path, os.fsencode(text))
+
+    def remove(self, kind: str, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._path(kind, name))
+
+    def read(self, kind: str, name: str) -> str | None:
+        with suppress(FileNotFoundError), open(self._path(kind, name), "rb") as file:
+            return os.fsdecode(file.read())
+        return None
+
+    def names(self, kind: str) -> list[str]:
+        """Newest first."""
+        prefix, found = f"{self.pid}.{kind}.", []
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self.folder):
+                if name.startswith(prefix):
+                    with suppress(FileNotFoundError):
+                        found.append((os.stat(os.path.join(self.folder, name)).st_mtime_ns, name[len(prefix) :]))
+        return [name for _, name in sorted(found, reverse=True)]
