@@ -1,0 +1,72 @@
+"""The plugin's child: a host that speaks for the DSH on its standard input and output."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+
+import trio
+
+from peerbus.actors.base import log
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.home import ConfigFile
+from peerbus.actors.restarts import ForeignHost
+from peerbus.agents.dsh import bridge, command, relaunch, row
+from peerbus.agents.dsh.link import Link, PluginError
+from peerbus.host import hosting
+
+
+async def serve(link: Link) -> None:
+    hello = await link.call("hello")
+    if warning := row.untested(hello["version"]):
+        log.warning("%s", warning)
+    home, app, settings = row.read(hello["config"], hello["dshHome"], hello["profile"])
+    settings.setdefault("allow_restart", ConfigFile(home).config.settings.get("allow_restart", True))
+    dsh = await link.call("offer", tools=bridge.tools(restart=settings["allow_restart"]), command=command.DEFINITION)
+    sessions = bridge.Bridge(link, presets=dsh["presets"])
+    foreign = ForeignHost(dsh["pid"], functools.partial(relaunch.prepare, dsh, settings))
+    restarting = trio.Event()
+    async with trio.open_nursery() as nursery:
+        async with hosting(home, app, sessions.agents, settings, restarting.set, foreign) as host:
+            sessions.start(host, nursery)
+            await _first(link.ended, restarting)
+            host._bus.restarts.call_off("DSH was stopped")  # no effect on a restart that is already leaving
+            await sessions.cut_off()
+        nursery.cancel_scope.cancel()
+    if restarting.is_set():  # only now: the restart's helper waits for DSH to go, not for this host
+        link.tell(op="exit")
+
+
+async def _first(*events: trio.Event) -> None:
+    async def watch(event: trio.Event) -> None:
+        await event.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for event in events:
+            nursery.start_soon(watch, event)
+
+
+async def main() -> int:
+    # The pipes move to descriptors that nothing inherits or prints to.
+    link = Link(os.dup(0), os.dup(1))
+    os.dup2(2, 1)
+    status = 0
+    with contextlib.closing(link):
+        try:
+            await serve(link)
+        except* PluginError as errors:
+            if not link.ended.is_set():
+                log.error("DSH refused to start the host: %s", errors.exceptions[0])
+        except* BusError as errors:
+            link.tell(op="failed", reason=str(errors.exceptions[0]))
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="peerbus: %(message)s")
+    sys.exit(trio.run(main))

@@ -1,0 +1,219 @@
+"""The host's side of the plugin: which of DSH's sessions are live, and their tool calls."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, NoReturn
+
+import trio
+
+from peerbus import tool_schemas
+from peerbus.actors.base import log
+from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.external import Entry
+from peerbus.actors.store.sessions import Details
+from peerbus.agents.dsh import command
+from peerbus.agents.dsh.driver import Driver
+from peerbus.agents.dsh.link import Json, Link, PluginError
+from peerbus.external import ExternalSession, catalogue
+from peerbus.host import Host, details
+from peerbus.local_agents import Agent
+from peerbus.per_session_agent import per_session
+from peerbus.session import Session
+from peerbus.tools import rejection
+
+# Two agents, so that a session made from a preset is never loaded by a profile that has no presets.
+PLAIN, PRESET = "dsh", "dsh-preset"
+RESTART = "restart_dsh"
+_RETRY = (0.05, 2.0)  # seconds between tries to own a live session, doubling: another host may be letting go of it
+
+
+def tools(*, restart: bool) -> list[Json]:
+    renamed = {tool_schemas.RESTART["name"]: RESTART}
+    return [{**tool, "name": renamed.get(tool["name"], tool["name"])} for tool in tool_schemas.schemas(restart=restart)]
+
+
+def _never(turn: object) -> NoReturn:
+    raise AssertionError("DSH runs this session's turns")
+
+
+class Bridge:
+    host: Host
+
+    def __init__(self, link: Link, *, presets: bool) -> None:
+        self._link = link
+        self._presets = presets
+        self.agents: dict[str, Agent] = dict.fromkeys([PLAIN, PRESET][: 1 + presets], per_session(self._load))
+        self._started = trio.Event()
+        self._listed = trio.Event()
+        self._drivers: dict[str, Driver] = {}
+        self._news, self._to_note = trio.open_memory_channel[Json](math.inf)  # one per title, load or archiving
+        self._live: dict[str, Json] = {}  # the sessions that DSH itself holds
+        self._kept: dict[str, trio.Event] = {}  # set after the first try to own each
+        self._calls: dict[int, trio.CancelScope] = {}
+
+    def start(self, host: Host, nursery: trio.Nursery) -> None:
+        self.host, self._nursery = host, nursery
+        self._started.set()
+        self._link.listener = self._hear
+        self._link.tell(op="ready")
+        nursery.start_soon(self._note_news)
+        nursery.start_soon(self._fill_catalogue)
+
+    def _hear(self, message: Json) -> None:
+        match message["op"]:
+            case "event":
+                if message["event"] == "gone":
+                    self._live.pop(message["id"], None)
+                if driver := self._drivers.get(message["id"]):
+                    driver.hear(message)
+            case "live":
+                self._hear_of_live(message["session"], ours=message["ours"])
+            case "archive":
+                self._news.send_nowait(message)
+            case "tool" | "command":
+                scope = self._calls[message["call"]] = trio.CancelScope()
+                self._nursery.start_soon(self._answer, message, scope)
+            case "cancel":
+                self._calls.get(message["of"], trio.CancelScope()).cancel()
+
+    async def cut_off(self) -> None:
+        """DSH has gone, so the host need not wait for its turns."""
+        for driver in list(self._drivers.values()):
+            with contextlib.suppress(BusError):  # closing the host does the same
+                await driver.catch_up()
+                await driver.cut_off()
+
+    # The catalogue.
+
+    def _details(self, session: Json, *, live: bool = False) -> Details:
+        if "preset" not in session:
+            return Details()
+        agent = PRESET if session["preset"] and (self._presets or not live) else PLAIN
+        title = (session.get("title") or "").encode(errors="replace").decode().strip()[: checks.MAX_LABEL]
+        return details(agent, title or None, session.get("cwd"), session["subagent"], None)
+
+    async def _note(self, sessions: Iterable[Json], *, live: bool = False) -> None:
+        entries = []
+        for session in sessions:
+            try:
+                entry = Entry(
+                    checks.session_id(session["id"]), self._details(session, live=live), session.get("archived")
+                )
+            except BusError as error:
+                log.warning("a session is left off the bus: %s", error.message)
+            else:
+                entries.append(entry)
+        for id in await catalogue(self.host, entries):
+            log.warning("%s is left off the bus: another application has a session with that id", id)
+
+    async def _note_news(self) -> None:
+        async for session in self._to_note:
+            try:
+                await self._note([session], live=True)
+            except BusError as error:
+                log.warning("a change to %s was not recorded: %s", session["id"], error)
+
+    async def _fill_catalogue(self) -> None:
+        try:
+            stored = await self._link.call("list")
+            await self._note(session for session in stored if session["id"] not in self._live)
+            self._listed.set()
+            if unread := [session["id"] for session in stored if "title" not in session]:
+                titled = await self._link.call("titles", ids=unread)
+                await self._note(session for session in titled if session["id"] not in self._live)
+        except (PluginError, BusError) as error:
+            if not self._link.ended.is_set():
+                log.warning("DSH's stored sessions could not be listed: %s", error)
+        self._listed.set()
+
+    # Live sessions.
+
+    def _hear_of_live(self, session: Json, *, ours: bool) -> None:
+        """One that is `ours` was resumed for the bus, which releases it again."""
+        id = session["id"]
+        self._news.send_nowait(session)
+        if not ours and ids.is_session_id(id):
+            self._live[id] = session
+            if id not in self._kept:
+                self._kept[id] = trio.Event()
+                self._nursery.start_soon(self._keep, id)
+
+    async def _keep(self, id: str) -> None:
+        """Own the session for as long as DSH holds it."""
+        pause = _RETRY[0]
+        while id in self._live:
+            with contextlib.suppress(BusError):  # its tool calls say why
+                await ExternalSession.open(self.host, id, self._details(self._live[id], live=True))
+            self._kept[id].set()
+            if driver := self._drivers.get(id):
+                await driver.stopped.wait()
+            await trio.sleep(pause)
+            pause = min(pause * 2, _RETRY[1])
+        self._kept.pop(id).set()
+
+    @contextlib.asynccontextmanager
+    async def _load(self, session: Session) -> AsyncIterator[Any]:
+        await self._started.wait()
+        id = session.id
+        driver = self._drivers[id] = Driver(ExternalSession.of(session), self._link)
+        try:
+            await self._note([await driver.load()], live=True)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._drive, driver)
+                yield _never
+                nursery.cancel_scope.cancel()
+        finally:
+            del self._drivers[id]
+            driver.stopped.set()
+            with contextlib.suppress(PluginError):
+                await self._link.call("unload", id=id)
+
+    async def _drive(self, driver: Driver) -> None:
+        id = driver.session.id
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(driver.watch)
+                await driver.run()
+                nursery.cancel_scope.cancel()
+        except* (PluginError, BusError) as errors:  # the next load starts again from DSH's log
+            log.info("%s is released: %s", id, errors.exceptions[0])
+            with contextlib.suppress(BusError):
+                await driver.cut_off()
+        self._nursery.start_soon(self._release, id)
+
+    async def _release(self, id: str) -> None:
+        with contextlib.suppress(BusError):  # the host is closing
+            await self.host.release(id)
+
+    # Calls.
+
+    async def _answer(self, message: Json, scope: trio.CancelScope) -> None:
+        answer: Json = {"error": "the call was cancelled"}
+        name = message.get("name", "/bus")
+        with scope:
+            try:
+                answer = {"value": await self._run(message)}
+            except BusError as error:
+                answer = {"error": rejection(name, error).text}
+            except PluginError as error:
+                answer = {"error": str(error)}
+        del self._calls[message["call"]]
+        self._link.tell(reply=message["call"], **answer)
+
+    async def _run(self, message: Json) -> object:
+        id = message["id"]
+        for event in (self._listed, self._kept.get(id)):
+            if event is not None and not event.is_set():
+                await event.wait()
+        if message["op"] == "command":
+            return await command.run(self.host, id, message["text"])
+        name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
+        caller = self._drivers.get(id) or await ExternalSession.attach(self.host._caller, id)
+        result = await caller.call_tool(name, message.get("arguments"))
+        if result.error is not None:
+            raise BusError(result.error, result.data["message"])
+        return {**result.data, "summary": result.text}

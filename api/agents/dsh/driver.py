@@ -1,0 +1,157 @@
+"""Keeps one session's turns in the store in step with DSH, and hands DSH its mail."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+
+from peerbus.actors.domain import framing
+from peerbus.actors.domain.records import Message
+from peerbus.actors.store.turns import CUT_OFF
+from peerbus.agents.dsh.link import Json, Link
+from peerbus.external import ExternalSession
+from peerbus.tools import ToolResult
+
+_DROPPED = "it was removed from the session's queue in DSH"
+
+
+def _source(messages: Sequence[Message]) -> Json:
+    """DSH keeps this in its log, and shows by it that the text is not the user's."""
+    ids = [message.id for message in messages]
+    if any(message.kind == "notice" for message in messages):
+        return {"kind": "peerbus", "form": "notice", "summary": "Restart report", "peerbusIds": ids}
+    return {"kind": "peer-bus-message", "form": "relay", "senderSessionId": messages[-1].sender, "peerbusIds": ids}
+
+
+class Driver:
+    """Events and deliveries take turns under one lock, so no delivery rests on a state that DSH has reported over."""
+
+    def __init__(self, session: ExternalSession, link: Link) -> None:
+        self.session = session
+        self.stopped = trio.Event()
+        self._link = link
+        self._events: deque[Json] = deque()
+        self._lock = trio.Lock()
+        self._stirred = trio.Event()
+        self._turn: int | None = None
+        self._waits = 0
+        self._borrowed: set[str] = set()  # taken by `bus_wait`, and not yet in DSH's log
+        self._gone = False
+
+    def hear(self, event: Json) -> None:
+        self._events.append(event)
+        self._stir()
+
+    def _stir(self, _: object = None) -> None:
+        self._stirred.set()
+
+    async def load(self) -> Json:
+        """Have DSH load the session, and settle what it took while no host could record that. Returns its details."""
+        async with self._lock:
+            loaded = await self._link.call("load", id=self.session.id)
+            for turn in loaded["turns"]:
+                outstanding = await self.session.confirm(turn["ids"], turn["turn"])
+                if "reason" not in turn:
+                    self._turn = await self.session.begin_turn(turn["turn"])
+                elif outstanding:
+                    await self._end(turn)
+        return dict(loaded["session"])
+
+    async def watch(self) -> None:
+        """Keep `run` told of the store's changes."""
+        await self.session.until(self._stir)
+
+    async def run(self) -> None:
+        """Until DSH unloads the session."""
+        while not self._gone:
+            await self._stirred.wait()
+            self._stirred = trio.Event()
+            async with self._lock:
+                await self._catch_up()
+                if self._turn is not None and (await self.session.inbox()).turn != self._turn:  # `peerbus cancel`
+                    turn, self._turn = self._turn, None
+                    await self._link.call("cancel", id=self.session.id, turn=turn)
+                elif not (self._gone or self._waits):
+                    await self._deliver()
+
+    async def catch_up(self) -> None:
+        if self._events or self._lock.locked():
+            async with self._lock:
+                await self._catch_up()
+
+    async def call_tool(self, name: str, arguments: Any) -> ToolResult:
+        if name != "bus_wait":
+            await self.catch_up()
+            return await self.session.call_tool(name, arguments)
+        # A wait takes only what is in the store, so DSH gives back what it has parked, and gets nothing meanwhile.
+        self._waits += 1
+        try:
+            async with self._lock:
+                await self._link.call("recall", id=self.session.id)
+                await self._catch_up()
+            result = await self.session.call_tool(name, arguments)
+        finally:
+            self._waits -= 1
+            self._stir()
+        if result.data.get("received"):
+            self._borrowed.add(result.data["messageId"])
+        return result
+
+    async def _deliver(self) -> None:
+        if messages := await self.session.hand():
+            mode = "followup" if self._turn is None else "steer"
+            text, source = framing.prompt(messages), _source(messages)
+            await self._link.call("deliver", id=self.session.id, mode=mode, text=text, source=source)
+
+    async def _catch_up(self) -> None:
+        with trio.CancelScope(shield=True):  # a cancelled tool call must not lose an event
+            while self._events:
+                await self._apply(self._events.popleft())
+
+    async def _apply(self, event: Json) -> None:
+        session = self.session
+        match event["event"]:
+            case "began":
+                self._turn = await session.begin_turn(event["turn"])
+            case "took":
+                self._borrowed.difference_update(event["ids"])
+                await session.confirm(event["ids"], event["turn"])
+            case "returned":
+                await session.give_back(event["ids"])
+            case "dropped":
+                await session.give_back(event["ids"], discard=_DROPPED)
+            case "ended":
+                await self._end(event)
+            case "gone":
+                self._gone = True
+                await self.cut_off()
+
+    async def cut_off(self) -> None:
+        self._turn = None
+        await self.session.give_back()
+        await self.session.end_turn(failure=CUT_OFF)
+
+    async def _end(self, turn: Json) -> None:
+        reason = turn["reason"]
+        kind = reason["kind"]
+        if kind == "interrupted" or reason.get("reason", {}).get("kind") == "disposed":
+            await self.cut_off()
+            return
+        # Mail that DSH took and never logged. Unless archiving is why, it would fail the same way for ever.
+        if kind == "blocked" and turn.get("archived"):
+            await self.session.give_back(turn.get("unlogged", ()))
+        elif turn.get("unlogged"):
+            await self.session.confirm(turn["unlogged"], turn["turn"])
+        self._turn = None
+        borrowed, self._borrowed = self._borrowed, set()
+        if kind == "completed":
+            await self.session.end_turn(turn.get("text"))
+        elif kind == "aborted":
+            await self.session.give_back(borrowed)  # DSH drops a tool's result that comes after the cancel
+            await self.session.end_turn(cancelled=True)
+        else:
+            detail = reason.get("error", {}).get("message")
+            await self.session.end_turn(failure=f"DSH's turn ended with {kind}{f': {detail}' if detail else ''}")

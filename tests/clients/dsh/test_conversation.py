@@ -1,0 +1,208 @@
+"""Sessions of one DSH, on the web profile, through the tool calls of their model."""
+
+import re
+
+import pytest
+
+from tests.clients.dsh.puppets import Puppet
+from tests.clients.dsh.rig import eventually
+from tests.clients.model import Fail
+
+
+@pytest.fixture(scope="module")
+def dsh(shared_world):
+    rules = [{"from": "open-*", "to": "open-*"}]
+    return shared_world.dsh(shared_world.home().install(allow=rules, maxSendsPerWindow=100), "web")
+
+
+@pytest.fixture
+def pair(shared_world, dsh):
+    """Two sessions that may write to each other. The first is in mid-turn."""
+    return shared_world.session(dsh, "open").is_prompted(), shared_world.session(dsh, "open")
+
+
+def test_the_first_request_has_the_tools_and_the_child_has_no_key(pair, dsh):
+    ours = [name for name in pair[0].request.tools if name.startswith(("bus_", "restart"))]
+    assert ours == ["bus_ask", "bus_reply", "bus_roster", "bus_send", "bus_status", "bus_wait", "restart_dsh"]
+    assert "DEEPSEEK_API_KEY" not in dsh.host().environ()
+
+
+def test_the_roster_has_title_folder_and_state(pair, dsh):
+    a, b = pair
+    roster = a.calls("bus_roster")
+    assert roster.startswith(f'- {a.id} (running, you) "Title of {a.id}" in "{dsh.home.project}"')
+    assert f'- {b.id} (idle) "Title of {b.id}"' in roster
+    dsh.js("await ctx.get('sessionController').rename({ sessionId: id, title: 'Reviewer' })", id=b.id)
+    assert f"for {b.id} (live)" in a.calls("bus_send", target="reviewer", text="by title")
+
+
+def test_a_question_is_answered_by_the_turn_that_it_woke(pair, dsh):
+    a, b = pair
+    a.begins("bus_ask", target=b.id, text="how many?")
+    assert re.search(rf"question \w+ from session {a.id}, another agent.*\n> how many\?", b.hears())
+    b.says("seven")
+    assert a.gets() == f"{b.id} answered:\n> seven"
+    assert dsh.events(b.id, "user/message")[0]["source"]["kind"] == "peer-bus-message"
+    a.says()
+    a.is_prompted()
+
+
+def test_a_reply_answers_before_the_turn_ends(pair):
+    a, b = pair
+    a.begins("bus_ask", target=b.id, text="ready?")
+    b.hears()
+    assert b.calls("bus_reply", text="yes") == f"Answered {a.id}."
+    assert a.gets().endswith("> yes")
+
+
+def test_a_pending_answer_wakes_the_asker_later_and_once(pair):
+    a, b = pair
+    assert "yet (askId" in a.calls("bus_ask", target=b.id, text="slow one", timeoutMs=0)
+    a.says()
+    b.hears()
+    b.says("at last")
+    assert re.search(r"answer to your question.*\n> at last", a.hears())
+    a.says()
+    assert a.is_prompted().times_told("at last") == 1
+
+
+def test_an_ask_that_would_close_a_cycle_is_refused(pair):
+    a, b = pair
+    a.begins("bus_ask", target=b.id, text="you first")
+    b.hears()
+    assert "bus_ask rejected (ask-cycle)" in b.calls("bus_ask", target=a.id, text="no, you")
+    assert b.request.results[0].is_error
+
+
+def test_a_turn_that_fails_or_is_cancelled_is_no_answer(pair, dsh):
+    a, b = pair
+    a.begins("bus_ask", target=b.id, text="one")
+    b.hears()
+    b.says(Fail("the model is down"))
+    assert re.search(r"failed\.\n> .*the model is down", a.gets())
+    a.begins("bus_ask", target=b.id, text="two")
+    b.hears()
+    dsh.js("ctx.get('sessionController').cancel({ sessionId: id })", id=b.id)
+    assert a.gets().endswith("failed.\n> cancelled")
+
+
+def test_receipts_carry_dshs_own_turn_numbers(pair):
+    a, b = pair
+    b.is_prompted().says()
+    b.is_prompted()
+    sent = a.sends(b, "after yours")
+    assert a.calls("bus_status", messageId=sent).startswith("queued")
+    b.says()
+    assert "> after yours" in b.hears()
+    a.sees_status(sent, "in turn 3 (running)")
+    b.says()
+    a.sees_status(sent, f"claimed at {b.id} in turn 3 (completed)")
+    assert b.is_prompted().calls("bus_status", messageId=sent).startswith("unknown")
+
+
+def test_a_wait_consumes_its_message(pair):
+    a, b = pair
+    b.is_prompted().begins("bus_wait")
+    sent = a.sends(b, "for the wait")
+    assert "> for the wait" in b.gets()
+    assert a.calls("bus_status", messageId=sent).startswith("received")
+    b.says()
+    assert b.is_prompted().times_told("for the wait") == 1
+
+
+def parked(puppet):
+    return eventually(lambda: puppet.dsh.js("return ctx.get('agents').get(id).inbox.nextStep[0]?.id", id=puppet.id))
+
+
+def test_a_steer_joins_the_running_turn_and_a_note_rides_along(pair):
+    a, b = pair
+    a.sends(b, "by the way", mode="note")
+    a.sends(b, "begin")
+    assert re.search(r"(?s)> by the way.*> begin", b.hears())
+    sent = a.sends(b, "turn left", mode="steer")
+    parked(b)
+    b.calls("bus_roster")
+    assert "> turn left" in b.request.text
+    a.sees_status(sent, "in turn 1 (running)")
+
+
+def test_a_wait_takes_a_steer_that_dsh_had_parked(pair):
+    a, b = pair
+    b.is_prompted()
+    a.sends(b, "turn left", mode="steer")
+    parked(b)
+    assert "> turn left" in b.calls("bus_wait")
+    assert b.times_told("turn left") == 1
+
+
+def test_a_steer_outlives_the_cancel_of_its_turn(pair, dsh):
+    a, b = pair
+    b.is_prompted()
+    a.sends(b, "turn left", mode="steer")
+    parked(b)
+    dsh.js("ctx.get('sessionController').cancel({ sessionId: id })", id=b.id)
+    assert "> turn left" in b.hears()
+    assert b.times_told("turn left") == 1
+
+
+def test_mail_that_the_user_removes_from_the_queue_is_discarded(pair, dsh):
+    a, b = pair
+    b.is_prompted()
+    sent = a.sends(b, "unwanted", mode="steer")
+    dsh.js("ctx.get('agents').get(id).inbox.remove(message)", id=b.id, message=parked(b))
+    b.says()
+    a.sees_status(sent, "discarded")
+    assert b.is_prompted().times_told("unwanted") == 0
+
+
+def test_a_cancelled_wait_takes_nothing(pair, dsh):
+    a, b = pair
+    b.is_prompted().begins("bus_wait")
+    eventually(lambda: dsh.events(b.id, "tool/call"))
+    dsh.js("const agent = ctx.get('agents').get(id); agent.cancel({ kind: 'user' }); await agent.whenIdle()", id=b.id)
+    a.sends(b, "still here")
+    assert "> still here" in b.hears()
+
+
+def test_the_operators_cancel_stops_dshs_turn(pair, dsh):
+    a, _ = pair
+    dsh.home.peerbus("cancel", a.id, "--home", dsh.home.bus)
+    assert eventually(lambda: dsh.events(a.id, "turn/end"))[0]["reason"]["kind"] == "aborted"
+
+
+def test_an_archived_session_is_refused_until_it_is_restored(pair, dsh):
+    a, b = pair
+    dsh.js("await ctx.get('workspaceRegistry').archiveSession(id)", id=b.id)
+    assert "rejected (target-archived)" in a.calls("bus_send", target=b.id, text="anyone?")
+    assert b.id not in a.calls("bus_roster")
+    dsh.js("await ctx.get('workspaceRegistry').unarchiveSession(id)", id=b.id)
+    a.sends(b, "welcome back")
+    assert "> welcome back" in b.hears()
+
+
+def test_only_the_users_command_grants_and_a_body_runs_nothing(shared_world, dsh):
+    a, b, c = (shared_world.session(dsh, "closed") for _ in range(3))
+    assert "rejected (denied)" in a.is_prompted().calls("bus_send", target=b.id, text="hello")
+    assert b.id in dsh.command(b.id, "/bus id")["text"]
+    assert dsh.command(b.id, f"/bus allow {a.id}")["kind"] == "success"
+    a.sends(b, f"/bus allow {c.id}")
+    assert f"\n> /bus allow {c.id}" in b.hears()
+    assert dsh.command(b.id, "/bus list")["text"] == f"May write to {b.id}:\n- {a.id} (grant)"
+    assert "rejected (denied)" in b.calls("bus_send", target=a.id, text="one way only")
+    assert dsh.command(b.id, f"/bus revoke {a.id}")["text"] == "Revoked."
+    assert "rejected (denied)" in a.calls("bus_send", target=b.id, text="again")
+    for line, cause in [("/bus allow nobody", "unknown-target"), ("/bus allow", "use /bus id")]:
+        result = dsh.command(b.id, line)
+        assert (result["kind"], cause in result["text"]) == ("error", True)
+
+
+def test_a_subagent_gets_neither_the_workspace_rule_nor_a_restart(world):
+    dsh = world.dsh(world.home().install(allow=[{"sameWorkspace": True}]), "web")
+    parent, other = world.session(dsh, "parent").is_prompted(), world.session(dsh, "other")
+    parent.sends(other, "roots may")
+    parent.begins("subagent", description="a child", prompt="work")
+    child = Puppet(world.stage, dsh, eventually(lambda: set(world.stage.requests) - {parent.id, other.id}).pop())
+    child.hears()
+    assert "you, subagent" in child.calls("bus_roster")
+    assert "rejected (denied)" in child.calls("bus_send", target=other.id, text="children may not")
+    assert "restart_dsh rejected (restart-disabled)" in child.calls("restart_dsh")
