@@ -167,8 +167,7 @@ def archive(router: Router, message: m.Archive) -> None:
     peer = _managed(router.bus, message.id)
     with router.db as db:
         sessions.set_archived(db, peer.key, message.archived)
-        seat = turns.seat(db, peer.key)
-        if not message.archived and peer.agent and seat and seat.has_work:
+        if not message.archived and peer.agent and turns.is_due(db, peer.key):
             sessions.call_on(db, peer)
 
 

@@ -66,6 +66,8 @@ class Router(BusActor):
                 raise lookups.unknown(post.address)
             self.forward(self.bus.allowlist, m.NeedsRules(post))
         elif post.key is not None and (first := inbox.by_key(self.db, post, target.key)):
+            if not fresh:  # no commit will confirm that these are still the two sessions
+                raise Stale
             return first
         elif (proxy := self.bus.proxy(target.id)) is not None:
             self.forward(self.bus.allowlist, m.Routed(post, sender, target, proxy))

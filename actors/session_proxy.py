@@ -141,8 +141,9 @@ class SessionProxy(BusActor):
         if self._early is not None:
             self._postpone(m.Resume(cleared.post, cleared))
             return
-        if cleared.target.key != self.who.key:  # this session was deleted, and its id given to another
-            self._leave()
+        if cleared.target.key != self.who.key:  # the id was given to a new session; the lower key is the deleted one
+            if cleared.target.key > self.who.key:
+                self._leave()
             raise Stale
         if self._batch or (self.ref.queued and not self.bus.writes):  # more may be just behind
             if not self._batch:

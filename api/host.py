@@ -55,7 +55,7 @@ class Host:
     ) -> Session:
         """Create a session, or open it if it exists; what is left out keeps its stored value.
 
-        Without an agent it is a mailbox, and reads with `wait`. It stays live until it is released.
+        Without an agent it is a mailbox, and reads with `wait`. Unless archived, it is live until released.
         """
         names = self._bus.agents.names
         if agent is not None and checks.label(agent, "agent") not in names:

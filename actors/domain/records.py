@@ -14,7 +14,7 @@ Outcome = Literal["running", "completed", "failed", "cancelled"]
 
 @dataclass(frozen=True, slots=True)
 class Sent:
-    """A committed message. `pending_from_you` counts your unclaimed mail there, this included."""
+    """A committed message. `pending_from_you` counts your unclaimed mail there after this send."""
 
     message_id: str
     target: str

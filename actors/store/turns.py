@@ -50,6 +50,11 @@ def seat(db: Database, key: int) -> Seat | None:
     return None if row is None else Seat(*row)
 
 
+def is_due(db: Database, key: int) -> bool:
+    """Whether a turn would start, or run again, if the session were loaded."""
+    return waits.next_for_turn(db, key) is not None or waits.running_turn(db, key) is not None
+
+
 def begin(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> Claim:
     db.run("UPDATE sessions SET turn = ?, attempt = 1, spared = 0, arrivals = arrivals + 1 WHERE key = ?", (turn, key))
     return Claim(turn, 1, messages, *sessions.data(db, key))
