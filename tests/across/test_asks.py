@@ -144,3 +144,40 @@ def test_an_answer_that_ran_as_a_turn_is_not_given_to_a_suspended_ask_as_well(st
     assert there.texts(1) == ["yes"]
     here.resume()
     assert asked.result().status == "pending"
+
+
+def test_an_answer_that_is_in_the_socket_of_a_host_that_dies_comes_as_a_message(start):
+    here, there = start({}, {})
+    there.session("b", agent="echo")
+    here.session("a", agent="echo").begin_ask("b", "hold")
+    there.turns(1)
+    here.suspend()
+    there.open_gate()
+    there.ask("b", "after it")
+    here.die()
+    assert there.texts(3) == ["hold", "after it", "held"]
+
+
+def test_an_answer_whose_link_was_cut_still_reaches_its_ask_and_no_turn(start):
+    here, there = start({}, {})
+    there.session("b", agent="echo")
+    asked = here.session("a", agent="echo").begin_ask("b", "hold")
+    there.turns(1)
+    here.suspend()
+    there.cut_link(here)
+    there.open_gate()
+    there.ask("b", "after it")
+    there.cut_link(here)  # the answer was waiting for the handshake
+    here.resume()
+    assert asked.result().text == "held"
+    here.ask("a", "last")
+    assert here.texts() == ["last"]
+
+
+def test_an_answer_that_its_ask_returned_does_not_come_again_when_that_host_dies(start):
+    here, there = start({}, {})
+    there.session("b", agent="echo")
+    assert here.session("a", agent="echo").ask("b", "hello").text == "HELLO"
+    here.die()
+    there.ask("a", "last")
+    assert there.texts() == ["hello", "last"]

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 
 from tests.campaign import driver
+from tests.campaign.plants import PLANTS
 from tests.campaign.world import Options
 
 SHOWN = 5  # violations of each kind
@@ -24,6 +25,8 @@ def main():
         help = f"{option.metadata['help']} (default: {option.default or 'none'})"
         parser.add_argument(f"--{option.name.replace('_', '-')}", type=option.type, default=option.default, help=help)
     options = Options(**vars(parser.parse_args()))
+    if options.plant and options.plant not in PLANTS:
+        parser.error(f"--plant must be one of: {', '.join(PLANTS)}")
     folder = tempfile.mkdtemp(prefix="campaign-")
     figures, violations = driver.run(folder, options, progress=show_progress)
     print(f"\n{options}")

@@ -13,6 +13,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 import peerbus
 from peerbus.supervision.restart import Journal
 from peerbus.transport import endpoints
@@ -27,6 +29,7 @@ SUSPENSIONS = {
     1.2: 2,
     3.5: 0.3,
 }  # seconds, by weight: past no limit, a delivery's, a write's, a wait's
+FREEZE = 1.0  # seconds for a host that stopped itself: a delivery's deadline and then a write's patience run out
 HOST_PATIENCE = 60  # seconds for a host to start or go quiet, and for a restart to end
 
 
@@ -106,6 +109,9 @@ class _Campaign:
                 last_words = self.world.output.read_text(errors="replace")[-3000:]
                 self.note("error", text=f"host {index} ended by itself with {process.returncode}: {last_words}")
                 self.replace(index)
+            elif index not in self.suspended and psutil.Process(process.pid).status() == psutil.STATUS_STOPPED:
+                self.suspended[index] = time.monotonic() + FREEZE
+                self.note("count", what="suspensions in mid-write")
         self.ledger.catch_up()
 
     def storm(self, progress):

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import random
+import signal
 import sys
 import threading
 
@@ -14,6 +15,7 @@ import anyio
 
 import peerbus
 from peerbus.actors import write_queue
+from peerbus.actors.store.database import Database
 from tests.campaign import plants
 from tests.campaign.ledger import Pen
 from tests.campaign.world import GATED, OPEN, RULES, VAULT, Options, World
@@ -35,6 +37,7 @@ SETTINGS = {
     "restart_start_timeout": 10,
 }
 STORE_PATIENCE = 0.5
+FREEZE_EVERY = 20  # seconds on average, for each host; all the others stand still meanwhile
 HOWS = {"followup": 40, "ask": 30, "supersede": 10, "steer": 10, "note": 10}
 
 
@@ -82,12 +85,14 @@ class Life:
         agents = {"work": peerbus.per_session(self.loaded), "restart": self.restart}
         hosting = peerbus.open_host(self.world.home, agents=agents, **SETTINGS)
         async with hosting as self.host, anyio.create_task_group() as lasting:
+            write_queue.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
             lasting.start_soon(self.read_box)
             async with anyio.create_task_group() as tasks:
                 for sender in self.world.senders(self.index):
                     tasks.start_soon(self.talk, sender)
                 tasks.start_soon(self.manage)
                 tasks.start_soon(self.crash_actors)
+                tasks.start_soon(self.freeze_in_mid_write)
                 tasks.start_soon(self.ask_for_restart)
             self.note("quiet")
 
@@ -209,6 +214,19 @@ class Life:
                 await self.host.kill(path)
                 self.note("count", what="links cut" if path in links else "actors crashed")
 
+    async def freeze_in_mid_write(self):
+        """A signal from outside rarely finds the store locked. The driver continues or kills a frozen host."""
+        dice, finish = self.dice("freeze"), Database.__exit__
+
+        def freeze_then_finish(*args):
+            Database.__exit__ = finish
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return finish(*args)
+
+        while self.world.options.kills and await self.goes_on(0.1):
+            if dice.random() < 0.1 / FREEZE_EVERY:
+                Database.__exit__ = freeze_then_finish
+
     async def ask_for_restart(self):
         every, dice = self.world.options.restart_every, self.dice("restart")
         while every and await self.goes_on(0.1):
@@ -226,7 +244,6 @@ def main(folder, index, options):
     threading.Thread(target=leave_with_the_driver, daemon=True).start()
     life = Life(World(folder, Options(**json.loads(options))), int(index))
     logging.getLogger("peerbus").addHandler(Errors(life.note))
-    write_queue.PATIENCE = STORE_PATIENCE
     if life.world.options.plant:
         plants.PLANTS[life.world.options.plant].apply()
     anyio.run(life.run, backend=("trio", "asyncio")[life.index % 2])
