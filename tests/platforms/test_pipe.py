@@ -95,12 +95,26 @@ def test_a_killed_host_closes_its_links_and_its_slot_can_be_taken_while_they_are
 def test_a_record_is_found_under_any_spelling_of_its_home_but_not_in_a_copy(home):
     with echo_process(home) as (_, endpoint):
         assert endpoints.discover(str(home).upper()) == [endpoint]
-        shutil.copytree(home / "hosts", home / "copy" / "hosts")
+        shutil.copytree(home / "hosts", home / "copy" / "hosts", copy_function=shutil.copyfile)
         assert endpoints.discover(str(home / "copy")) == []
         endpoints.remove(str(home), 0)
         assert endpoints.discover(str(home)) == []
 
 
+def test_every_instance_rejects_remote_clients_and_only_the_first_claims_the_name(address, monkeypatch):
+    create, flags, first_instance, reject_remote = pipe._winapi.CreateNamedPipe, [], 0x80000, 0x8
+
+    def noting(name, access, mode, *rest):
+        flags.append((access & first_instance, mode & reject_remote))
+        return create(name, access, mode, *rest)
+
+    monkeypatch.setattr(pipe._winapi, "CreateNamedPipe", noting)
+    pipe.Server(address).close()
+    assert flags[0] == (first_instance, reject_remote)
+    assert set(flags[1:]) == {(0, reject_remote)}
+
+
+@pytest.mark.skipif(hasattr(ctypes.cdll.ntdll, "wine_get_version"), reason="Wine 8 ignores the first-instance flag")
 def test_a_name_that_is_in_use_cannot_be_listened_on(address, server):
     with pytest.raises(PermissionError):
         pipe.Server(address)

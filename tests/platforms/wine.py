@@ -9,9 +9,11 @@ next run. If Wine is missing, it installs Debian's, which needs root.
 import argparse
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import tomllib
 from contextlib import nullcontext
 from pathlib import Path
@@ -57,19 +59,27 @@ def test(folder, arguments):
         "HOME": str(folder),
         "WINEPREFIX": str(folder / "wine"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",  # no installer dialogs, and Microsoft's C runtime
+        # No dialogs, no WMI (Python asks it for the version, and Wine aborts), and Microsoft's C runtime.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,wbemprox=;ucrtbase=n,b",
     }
+    subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, capture_output=True, check=False)
     command = ["wine", folder / "python" / "python.exe", "-m", "pytest", "-p", "no:cacheprovider", *arguments]
     # Through a pipe: Python cannot start on every kind of descriptor that Wine may be handed.
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=ROOT, env=environment, **streams) as pytest:
+        copying = threading.Thread(target=copy_output, args=(pytest.stdout,))
+        copying.start()
         try:
-            while data := pytest.stdout.read1():
-                os.write(1, data)
-            return pytest.wait()
+            return pytest.wait()  # not for the end of its output, which a stray child may hold open
         finally:
             for option in ("--kill", "--wait"):  # the server of this prefix alone, with all that it runs
                 subprocess.run(["wineserver", option], env=environment, check=False)
+            copying.join()
+
+
+def copy_output(stream):
+    while data := stream.read1():
+        os.write(1, data)
 
 
 def main():
@@ -78,6 +88,7 @@ def main():
     options, arguments = parser.parse_known_args()
     if not shutil.which("micromamba"):
         parser.error("micromamba is not on the PATH")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Wine is stopped
     install_wine()
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()

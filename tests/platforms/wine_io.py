@@ -27,7 +27,7 @@ class SelectIOManager:
         return select.select([self._wakeup.wakeup_sock, *self._readers], [], [], timeout)[0]
 
     def process_events(self, events):
-        for sock in events:
+        for sock in events or ():  # a guest run begins with 0
             if sock is self._wakeup.wakeup_sock:
                 self._wakeup.drain()
             elif task := self._readers.pop(sock, None):
