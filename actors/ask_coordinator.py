@@ -132,7 +132,7 @@ class AskCoordinator(BusActor):
             self._try(waiter)
         except database.Busy:
             raise
-        except (BusError, database.Failure) as error:
+        except (BusError, *database.Failure) as error:
             self._give_up(waiter).fail(error if isinstance(error, BusError) else database.failed(error))
 
     def _try(self, waiter: _Waiter) -> None:

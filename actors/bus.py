@@ -250,7 +250,7 @@ class Bus:
     def _accept(self, link: Link) -> None:
         if link.peer.partition("-")[0].isdecimal() and ids.is_session_id(link.peer):
             self.link(link.peer).tell(m.Adopt(link))
-        elif len(self.peers.children) >= MAX_CONNECTIONS:
+        elif len(self.peers.children) > MAX_CONNECTIONS:  # one child is the listener
             link.close()  # the command line then does its own work
         else:
             name = f"{CLIENT}-{next(self._clients)}"

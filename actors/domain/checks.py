@@ -5,7 +5,7 @@ from typing import Any
 import msgpack
 
 from peerbus.actors.domain import ids
-from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus.actors.domain.errors import BusError, damaged, shown, suggestion
 from peerbus.actors.domain.mail import LANES
 
 MAX_PARTS = 50
@@ -117,15 +117,22 @@ def pack(value: object, name: str, limit: int) -> bytes:
     try:
         packed: bytes = msgpack.packb(value)
         if len(packed) <= limit:
-            unpack(packed)
+            _unpack(packed)
     except Exception as error:  # msgpack's errors share no base class
         raise invalid(
-            f"{name} must be plain data (dicts, lists, text, bytes, numbers, booleans, None): {error}"
+            f"{name} must be plain data (dicts, lists, text, bytes, numbers, booleans, None): {error!r}"
         ) from None
     if len(packed) > limit:
         raise invalid(f"{name} takes {len(packed)} bytes and the limit is {limit}; keep large data in a file")
     return packed
 
 
-def unpack(packed: bytes) -> Any:
+def _unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, strict_map_key=False)
+
+
+def unpack(packed: bytes) -> Any:
+    try:
+        return _unpack(packed)
+    except Exception:
+        raise damaged("a session's settings or state") from None

@@ -25,6 +25,10 @@ class BusError(Exception):
         return f"{self.code}: {self.message}"
 
 
+def damaged(what: str) -> BusError:
+    return BusError("store-failed", f"{what} in the store cannot be read; run `peerbus doctor`")
+
+
 def shown(value: object) -> str:
     """A caller's value, short and escaped, for an error message."""
     text = repr(value[:200] if isinstance(value, str | bytes) else value)

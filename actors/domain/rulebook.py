@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from peerbus.actors.domain import settings
+from peerbus.actors.domain.errors import BusError, damaged
 from peerbus.actors.domain.mail import Peer
 from peerbus.actors.domain.rules import Scope
 from peerbus.actors.domain.settings import Settings
@@ -27,7 +28,11 @@ class Rulebook:
     def limits(self, policy: Policy) -> Settings:
         found = self._limits.get(policy)
         if found is None:
-            keywords = settings.from_policy(json.loads(policy or "{}"))
+            try:
+                keywords = settings.from_policy(json.loads(policy or "{}"))
+                settings.check(keywords)
+            except (BusError, ValueError, TypeError, AttributeError):
+                raise damaged("another host's rules") from None
             found = self._limits[policy] = settings.combine(self._file, keywords)
         return found
 

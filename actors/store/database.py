@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from peerbus.actors.domain.mail import Taken
 from peerbus.actors.store import schema
 
 Busy = apsw.BusyError
-Failure = apsw.Error
+Failure = (apsw.Error, UnicodeDecodeError, json.JSONDecodeError)  # the last two come from damaged rows
 Conflict = apsw.ConstraintError
 Row = tuple[Any, ...]
 
@@ -66,6 +68,8 @@ class Database:
         self.notices: list[Notice] = []
         self.on_notice: Callable[[Notice], object] = lambda notice: None
         self.before_write: Callable[[], object] | None = None
+        if os.path.exists(path) and os.path.getsize(path) == 1:  # the one stump that SQLite would take for new
+            raise BusError("store-failed", f"{path} is damaged; move it away, or restore it from a backup")
         self._connection = apsw.Connection(path, statementcachesize=256)
         self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
         self.changes = self._connection.changes

@@ -49,7 +49,7 @@ def reading(home: str) -> Iterator[Database]:
             db = Database(":memory:")
         with contextlib.closing(db):
             yield db
-    except (database.Failure, UnicodeDecodeError) as error:
+    except database.Failure as error:
         raise database.failed(error) from None
 
 

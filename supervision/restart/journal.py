@@ -16,6 +16,7 @@ from peerbus.supervision.restart.record import MOVES, Phase, Record, decode, enc
 POLL = 0.005
 # A write takes milliseconds. Only a suspended process keeps the lock for this long.
 _WRITE_PATIENCE = 10
+_MAX_RECORD = 64 << 20  # bytes: the largest continuation, escaped. A longer file is cut, and so not valid.
 # Every starting host reads the whole journal, so only this many settled records are kept.
 _KEPT = 200
 
@@ -50,7 +51,7 @@ class Journal:
         path = self._path(restart_id)
         try:
             with open(path, "rb") as file:
-                record = decode(file.read())
+                record = decode(file.read(_MAX_RECORD))
         except FileNotFoundError:
             return None
         except (OSError, JournalError) as error:

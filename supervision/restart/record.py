@@ -100,12 +100,19 @@ def decode(data: bytes) -> Record:
             values[field.name] = _convert(document.get(key, field.default), field.type)
         except ValueError:
             raise JournalError(f"its {key} is missing or not valid") from None
-    return Record(**values)
+    record = Record(**values)
+    try:
+        f"{record.session_id}{record.app}{record.continuation}".encode()  # these go to the store
+    except UnicodeEncodeError:
+        raise JournalError("it holds text that is not valid Unicode") from None
+    return record
 
 
 def _convert(value: Any, kind: Any) -> Any:
     if kind is Phase:
         return Phase(value)
+    if type(value) is int and abs(value) >= 2**63:
+        raise ValueError
     if type(value) is int and isinstance(0.0, kind):
         return value
     if value is MISSING or not isinstance(value, kind) or (type(value) is float and not math.isfinite(value)):
