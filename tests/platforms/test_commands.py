@@ -45,7 +45,7 @@ def test_a_detached_serve_answers_shows_up_and_stops(peerbus):
         assert (host["pid"], bool(host["tree"])) == (server.pid, True)
         peerbus("doctor")
         if sys.platform == "win32":
-            assert json.loads(peerbus("restart", "--json", code=1))["code"] == "unsupported"
+            assert json.loads(peerbus("restart", "--json", code=1))["code"] == "restart-unsupported"
         assert json.loads(peerbus("stop", "--json")) == {"stopped": True, "pid": server.pid}
     finally:
         with suppress(psutil.NoSuchProcess):

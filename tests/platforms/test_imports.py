@@ -19,8 +19,6 @@ def modules():
         root = Path(importlib.util.find_spec(package).origin).parent
         for path in root.rglob("*.py"):
             found.add(".".join([package, *path.relative_to(root).with_suffix("").parts]).removesuffix(".__init__"))
-    if importlib.util.find_spec("pydantic_ai") is None:
-        found = {name for name in found if "pydantic_ai" not in name}
     return sorted(name for name in found if not name.endswith("__main__"))  # those run when imported
 
 
@@ -31,7 +29,18 @@ def python(*words, **options):
 def test_every_module_imports_on_this_system():
     names = modules()
     assert {"peerbus.cli.top", "peerbus.supervision.restart.helper", "peerbus.transport.pipe"} < set(names)
-    done = python("-c", "import sys; [__import__(name) for name in sys.argv[1:]]", *names)
+    program = """
+import sys
+for name in sys.argv[1:]:
+    try:
+        __import__(name)
+    except ModuleNotFoundError as error:
+        if error.name not in ("anyio", "mcp", "pydantic", "pydantic_ai"):  # the extras, which Wine runs without
+            raise
+        print(name, "needs", error.name)
+"""
+    done = python("-c", program, *names)
+    print(done.stdout)
     assert done.returncode == 0, done.stderr
 
 

@@ -22,8 +22,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PYTHON = "3.12"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-TOOLS = ["hypothesis", "mcp", "pytest", "pytest-timeout", "pytest-trio"]
-WINDOWS_ONLY = ["cffi", "colorama", "pywin32"]  # pip judges environment markers by the system that it runs on
+# No extras: pydantic needs a DLL that Wine 8 lacks.
+TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-trio"]
+WINDOWS_ONLY = ["cffi", "colorama"]  # pip judges environment markers by the system that it runs on
 
 
 def run(*command):
