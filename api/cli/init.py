@@ -73,7 +73,8 @@ _TABLES = """
 #     [agents.coder]
 #     acp = ["dsh", "--profile", "acp"]
 #     env = { DSH_TELEMETRY_DISABLED = "1" }
-#     permit = ["read", "search"]
+#     permit = []
+#     permit_tools = []
 
 # A session is an address with an inbox. Without an agent it is a mailbox.
 #[sessions.worker]

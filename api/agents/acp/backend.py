@@ -41,7 +41,7 @@ class Program(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """All that the bus stores of the agent's side. `used`: a turn has ended in it, so the agent must know it."""
+    """All that the bus stores of the agent's side. `used`: it has completed a turn, so it must be there."""
 
     agent: str | None
     cwd: str

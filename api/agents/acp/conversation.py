@@ -84,15 +84,16 @@ class Conversation:
         for key, value in settings.items():
             if key not in self._options:
                 raise AcpError(f"it has no setting {shown(key)}; {suggestion(key, self._options)}")
-            if value != self._options[key].get("currentValue"):
-                choices = _choices(self._options[key].get("options"))
-                if value not in choices:
-                    raise AcpError(f"its {key} cannot be {shown(value)}; {suggestion(value, choices)}")
-                self._take_options(
-                    await self._connection.request(
-                        "session/set_config_option", sessionId=self.id, configId=key, value=value
-                    )
-                )
+            choices = _choices(self._options[key].get("options"))
+            # By name too: a value may be an opaque id.
+            values = {str(each.get("name")): each["value"] for each in choices}
+            names = list(values)
+            values |= {each["value"]: each["value"] for each in choices}
+            if not isinstance(value, str) or value not in values:
+                raise AcpError(f"its {key} cannot be {shown(value)}; choose from: {', '.join(names)}")
+            if values[value] != self._options[key].get("currentValue"):
+                change = {"sessionId": self.id, "configId": key, "value": values[value]}
+                self._take_options(await self._connection.request("session/set_config_option", **change))
 
     def _take_options(self, holder: Mapping[str, Any]) -> None:
         if isinstance(options := holder.get("configOptions"), list):
@@ -156,8 +157,8 @@ def _table(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _choices(options: object) -> list[str]:
-    """The values of a selector, which may come in groups."""
+def _choices(options: object) -> list[Mapping[str, Any]]:
+    """The entries of a selector, which may come in groups."""
     entries = [_table(entry) for entry in options] if isinstance(options, list) else []
-    values = [entry["value"] for entry in entries if isinstance(entry.get("value"), str)]
-    return values + [value for entry in entries for value in _choices(entry.get("options"))]
+    grouped = [choice for entry in entries for choice in _choices(entry.get("options"))]
+    return [entry for entry in entries if isinstance(entry.get("value"), str)] + grouped

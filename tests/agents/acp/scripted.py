@@ -61,7 +61,7 @@ class Agent:
         return receive()
 
     def options(self):
-        values = [{"value": name, "name": name} for name in ("small", "large")]
+        values = [{"value": name, "name": name.title()} for name in ("small", "large")]
         groups = [{"group": "all", "name": "All", "options": values}]
         option = {"id": "model", "name": "Model", "type": "select", "currentValue": self.model, "options": groups}
         return {"configOptions": [option]}
@@ -197,6 +197,8 @@ def main():
         signal.signal(signal.SIGTERM, lambda *_: record({"method": "SIGTERM"}))
     if QUIRKS.get("exits"):
         sys.exit(f"bad key {os.environ.get('API_KEY')}")
+    while (FOLDER / "gate").exists():
+        time.sleep(0.01)
     agent = Agent()
     while not hasattr(agent, "leaving"):
         message = receive()

@@ -1,5 +1,6 @@
 """The agent's process: crashes, cancels, releases and resumes."""
 
+import asyncio
 import os
 import signal
 
@@ -43,6 +44,22 @@ async def test_an_agent_killed_in_mid_ask_is_restarted_with_its_history_and_answ
     assert "this is attempt 2" in agent.prompts()[-1]
     assert workers(host) == {"workers/acp/bot": ("running", 1), "workers/acp/bystander": ("running", 0)}
     await until(lambda: is_gone(hanging["child"]))
+
+
+@pytest.mark.parametrize("path", ["workers/acp/bot", "workers/acp", "workers", "sessions/bot"])
+def test_under_asyncio_a_kill_anywhere_above_the_process_loses_nothing(agent, path):
+    async def main():
+        async with agent.host() as host:
+            await host.session("bot", agent="acp")
+            pending = await host.ask("bot", "hang", timeout=0)
+            while not agent.log("hanging"):
+                await asyncio.sleep(0.001)
+            await host.kill(path)
+            assert (await host.wait(ask_id=pending.ask_id)).text == "hang hang"
+            assert [is_gone(pid) for pid in agent.pids()] == [True, False]
+            await host.delete("bot")
+
+    asyncio.run(main())
 
 
 async def test_a_first_turn_that_the_agent_never_saved_runs_again_in_a_new_session(agent):

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+import peerbus
 from peerbus.actors.domain import config
 from peerbus.actors.home import ConfigFile
 from peerbus.agents.acp import acp_agent
@@ -74,6 +75,20 @@ def test_the_agent_of_a_killed_serve_leaves_and_the_next_serve_finishes_its_turn
     cli.finish(server)
 
 
+def test_another_hosts_mail_for_a_session_that_is_slow_to_start_is_stored_and_runs_once(agent, cli):
+    cli.configure("cross_process_timeout = 0.2", TABLES.format(command=json.dumps(agent.command)).split("[sessions")[0])
+    server = cli.serve()
+    cli("new", "late", "--agent", "scripted")
+    assert not agent.pids()
+    (agent.folder / "gate").touch()
+    with peerbus.open_host_sync(cli.home, app="other", cross_process=True) as host:
+        assert host.session("ann").send("late", "one").target_state == "stored"
+    (agent.folder / "gate").unlink()
+    assert cli("ask", "late", "history") == "one history"
+    server.terminate()
+    cli.finish(server)
+
+
 def test_a_relative_program_is_found_in_the_home(agent, cli):
     configure(cli, ["./agent.sh"])
     assert "[agents.scripted]: there is no program" in cli.run("serve", code=1)[1]
@@ -91,7 +106,7 @@ def test_an_acp_agent_does_not_choose_the_hosts_loop(agent):
 
 def test_the_example_of_the_written_config_is_valid():
     example = template().partition("#     [agents.coder]")[2].partition("\n\n")[0].replace("#", "")
-    assert config.parse(f"[agents.coder]{example}").agents["coder"].keys() == {"acp", "env", "permit"}
+    assert config.parse(f"[agents.coder]{example}").agents["coder"].keys() == {"acp", "env", "permit", "permit_tools"}
 
 
 @pytest.mark.parametrize(

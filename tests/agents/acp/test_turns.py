@@ -103,7 +103,7 @@ async def test_the_process_has_the_sessions_folder_identity_and_settings(agent, 
     async with agent.host(env={"ADDED": "too"}) as host:
         await host.session("bot", agent="acp", cwd=tmp_path, settings={"model": "large"})
         facts = json.loads((await host.ask("bot", "facts")).text)
-        await host.session("bot", settings={"model": "small"})
+        await host.session("bot", settings={"model": "Small"})
         assert json.loads((await host.ask("bot", "facts")).text)["model"] == "small"
     assert (facts["cwd"], facts["model"]) == (str(tmp_path), "large")
     wanted = {"INHERITED": "yes", "ADDED": "too", "PEERBUS_SESSION": "bot", "PEERBUS_HOME": str(agent.home)}
@@ -113,7 +113,7 @@ async def test_the_process_has_the_sessions_folder_identity_and_settings(agent, 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"modle": "large"}, "did you mean 'model'"), ({"model": "larg"}, "did you mean 'large'"), ([1], "a table")],
+    [({"modle": "large"}, "did you mean 'model'"), ({"model": "larg"}, "choose from: Small, Large"), ([1], "a table")],
 )
 async def test_a_setting_that_the_agent_lacks_is_named(host, settings, message):
     with refused("resume-failed", message):
