@@ -14,6 +14,7 @@ import peerbus
 from peerbus import tool_schemas
 from peerbus.agents import pydantic_ai as adapter
 from peerbus.agents.pydantic_ai import bus_agent, bus_toolset
+from tests.cli.conftest import cli  # noqa: F401
 from tests.support import fate, lenient, refused, shout
 
 
@@ -248,6 +249,20 @@ async def test_the_toolset_alone_serves_an_agent_that_the_application_runs(home)
     async with hosting(home, Agent(script.model)) as (_, ann):
         await Agent(script.model).run("go", toolsets=[await bus_toolset(ann)])
     assert script.seen("tool-return") == ["shouter answered:\n> HI"]
+
+
+def test_serve_runs_a_wrapped_agent_and_says_how_to_wrap_a_bare_one(cli):  # noqa: F811
+    (cli.folder / "mine.py").write_text(
+        "from pydantic_ai import Agent\nfrom pydantic_ai.models.test import TestModel\n"
+        "from peerbus.agents.pydantic_ai import bus_agent\n"
+        "bare = Agent(TestModel(call_tools=['bus_roster']))\nwrapped = bus_agent(bare)\n"
+    )
+    tables = '[[allow]]\nfrom = "cli"\nto = "*"\n[sessions.bot]\nagent = "a"\n[agents.a]\npython = "mine:{}"'
+    cli.configure(tables=tables.format("bare"))
+    assert "needs wrapping in peerbus.agents.pydantic_ai.bus_agent" in cli.run("serve", code=1)[1]
+    cli.configure(tables=tables.format("wrapped"))
+    cli.serve()
+    assert "- bot (running, you)" in cli("ask", "bot", "who is there?")
 
 
 async def test_under_trio_a_turn_says_that_it_needs_asyncio(home):
