@@ -1,0 +1,325 @@
+"""What one host should do, as the manual tells it: in memory, with no actors and no store.
+
+It imports nothing of the product. A text is used once, so it also serves as its message's name.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+MAX_SENDS, WINDOW, MAX_PENDING, MAX_ATTEMPTS = 4, 1050, 3, 2
+RULES = [("ann", "*"), ("*", "cat"), ("bob", "ann"), ("cat", "dan")]
+AGENTS = ("cat", "dan")
+IDS = ("ann", "bob", *AGENTS)
+
+
+class Refused(Exception):
+    """Its argument is the error code."""
+
+
+@dataclass(eq=False)
+class Mail:
+    sender: "Session | None"  # None is the application
+    target: "Session | None"
+    text: str
+    kind: str = "message"
+    mode: str = "followup"
+    receipt: tuple = ("queued", None, None)  # status, outcome, turn
+    sent: tuple | None = None  # what `send` returned: target state, pending, the replaced mail
+    unchecked: bool = False  # it was stored for a session with no owner, which checks its permission again
+    question: "Mail | None" = None  # of an answer,
+    verdict: str | None = None  # with the ask's status
+    answer: "Mail | None" = None  # of a question
+
+
+@dataclass(eq=False)
+class Wait:
+    """An open `wait`, or with `edge` an open `ask`. Its `result` is mail, an error code, or None at the timeout."""
+
+    session: "Session"
+    deadline: float
+    sender: str | None = None
+    question: Mail | None = None
+    edge: bool = False
+    done: bool = False
+    result: Mail | str | None = None
+
+    def wants(self, mail):
+        if mail.kind == "question" and self.session.id in AGENTS:
+            return False
+        named = self.sender is None or (mail.sender is not None and mail.sender.id == self.sender)
+        return named and self.question in (None, mail.question)
+
+
+@dataclass(eq=False)
+class Turn:
+    number: int
+    mail: list
+    attempt: int = 0
+    crashes: int = 0
+    running: bool = False
+    taken: list = field(default_factory=list)  # by steering or by its own waits
+
+
+@dataclass(eq=False)
+class Session:
+    id: str
+    live: bool = True
+    archived: bool = False
+    deleted: bool = False
+    opened_in_archive: bool = False
+    turns: int = 0
+    state: str | None = None
+    turn: Turn | None = None
+    inbox: list = field(default_factory=list)  # all that ever came, in order
+    owed: list = field(default_factory=list)
+    waits: list = field(default_factory=list)
+
+    @property
+    def queued(self):
+        return [mail for mail in self.inbox if mail.receipt[0] == "queued"]
+
+    @property
+    def running(self):
+        return self.turn is not None and self.turn.running
+
+
+class Bus:
+    def __init__(self):
+        self.now = 0
+        self.sessions = {}
+        self.grants = set()
+        self.keys = {}
+        self.sends = defaultdict(list)
+
+    # Sending.
+
+    def find(self, id):
+        if id not in self.sessions:
+            raise Refused("unknown-target")
+        return self.sessions[id]
+
+    def permits(self, sender, target):
+        return (sender, target) in self.grants or any(a in ("*", sender.id) and b in ("*", target.id) for a, b in RULES)
+
+    def send(self, sender, id, text, kind="message", mode="followup", key=None, supersede=False):
+        if sender and (sender.archived or sender.deleted):
+            raise Refused("unauthorized")
+        target = self.find(id)
+        if (sender, target, key) in self.keys:
+            return self.keys[sender, target, key]
+        pending = [mail for mail in target.queued if mail.sender is sender and mail.kind != "answer"]
+        replaced = next((mail for mail in reversed(pending) if supersede and mail.kind == "message"), None)
+        recent = [at for at in self.sends[sender, target] if at > self.now - WINDOW]
+        for code, applies in {
+            "self-send": sender is target,
+            "denied": sender and not self.permits(sender, target),
+            "target-archived": target.archived,
+            "rate-limited": sender and len(recent) >= MAX_SENDS,
+            "target-backlog": sender and len(pending) >= MAX_PENDING and not replaced,
+            "ask-cycle": kind == "question" and self.waits_on(target, sender),
+        }.items():
+            if applies:
+                raise Refused(code)
+        mail = Mail(sender, target, text, kind, mode)
+        self.sends[sender, target].append(self.now)
+        if key is not None:
+            self.keys[sender, target, key] = mail
+        target.inbox.insert(target.inbox.index(replaced) if replaced else len(target.inbox), mail)
+        if replaced:
+            self.discard(replaced)
+        was_live = target.live
+        self.arrive(mail)
+        state = "live" if was_live else "resumed" if target.live else "stored"
+        mail.unchecked = state == "stored" and sender is not None
+        mail.sent = (state, len(pending) + (not replaced), replaced)
+        return mail
+
+    def arrive(self, mail):
+        target = mail.target
+        if target.id in AGENTS and mail.mode != "note" and not target.archived:
+            target.live = True
+
+    def waits_on(self, session, other):
+        return session is other or any(self.waits_on(w.question.target, other) for w in session.waits if w.edge)
+
+    # Asks and waits.
+
+    def ask(self, sender, id, text, timeout, key):
+        question = self.send(sender, id, text, "question", key=key)
+        if question.answer is None and self.waits_on(question.target, sender):
+            raise Refused("ask-cycle")
+        return self.begin(Wait(sender, self.now + timeout, question=question, edge=True))
+
+    def wait(self, session, timeout, sender=None, question=None):
+        if session.archived or session.deleted:
+            raise Refused("unauthorized")
+        return self.begin(Wait(session, self.now + timeout, sender, question))
+
+    def begin(self, wait):
+        wait.session.waits.append(wait)
+        return wait
+
+    def end_wait(self, wait, result=None):
+        wait.done, wait.result = True, result
+        wait.session.waits.remove(wait)
+
+    def settle(self, question, verdict, text=""):
+        if question.kind == "question" and question.answer is None:
+            asker = question.sender
+            question.answer = Mail(question.target, asker, text, "answer", question=question, verdict=verdict)
+            if asker:
+                asker.inbox.append(question.answer)
+                if not any(wait.wants(question.answer) for wait in asker.waits):
+                    self.arrive(question.answer)
+
+    def discard(self, mail):
+        mail.receipt = ("discarded", None, None)
+        self.settle(mail, "discarded")
+
+    def held(self, session):
+        claimed = session.turn.mail if session.turn else []
+        # An answer goes with its asker, so a turn may then reply again, to nobody.
+        asked = [mail for mail in claimed if mail.kind == "question" and (mail.answer is None or mail.sender.deleted)]
+        return [mail for mail in session.owed if mail.answer is None] + asked
+
+    def reply(self, session, text, question=None):
+        held = [mail for mail in self.held(session) if question in (None, mail)]
+        if not held and question is None and session.turn and session.turn.attempt > 1:
+            for mail in session.turn.mail:  # a turn that runs again may repeat its reply; the first one stands
+                if mail.kind == "question":
+                    return mail
+        if len(held) != 1:
+            raise Refused("no-pending-ask")
+        self.settle(held[0], "answered", text)
+        return held[0]
+
+    # Turns.
+
+    def take_steering(self, session):
+        steers = [mail for mail in session.queued if mail.mode == "steer"]
+        for mail in steers:
+            mail.receipt = ("claimed", "running", session.turn.number)
+        session.turn.taken += steers
+        return steers
+
+    def end_turn(self, session, outcome, text=None):
+        turn, session.turn = session.turn, None
+        for mail in [*turn.mail, *turn.taken]:
+            if mail.receipt[0] == "claimed":
+                mail.receipt = ("claimed", outcome, turn.number)
+                self.settle(mail, "answered" if text else "failed", text or "")
+
+    def cut_off(self, session, *, crash):
+        if session.running:
+            session.turn.running = False
+            session.turn.crashes += crash
+
+    # The operator's calls.
+
+    def open(self, id):
+        session = self.sessions.setdefault(id, Session(id))
+        session.live |= not session.archived
+        session.opened_in_archive |= not session.live
+        return session
+
+    def grant(self, sender, target, granted):
+        pair = self.find(sender), self.find(target)
+        if sender == target:
+            raise Refused("self-send")
+        had = pair in self.grants
+        (self.grants.add if granted else self.grants.discard)(pair)
+        return had, self.permits(*pair)
+
+    def release(self, id):
+        session = self.find(id)
+        self.cut_off(session, crash=False)
+        session.live = self.has_work(session) and not session.archived  # what waits for it loads it again
+
+    def cancel(self, id):
+        session = self.find(id)
+        queued = session.queued
+        if session.turn:
+            self.end_turn(session, "cancelled")
+        for question in session.owed:
+            self.settle(question, "failed")
+        for mail in queued:
+            self.discard(mail)
+
+    def archive(self, id):
+        self.find(id).archived = True
+
+    def unarchive(self, id):
+        session = self.find(id)
+        session.archived = False
+        session.live |= self.has_work(session)
+
+    def delete(self, id):
+        self.cancel(id)
+        session = self.sessions.pop(id)
+        session.deleted = True
+        for wait in list(session.waits):
+            self.end_wait(wait, "unauthorized")
+
+    def reopen(self):
+        for session in self.sessions.values():
+            for wait in list(session.waits):
+                self.end_wait(wait, "disposed")
+            self.release(session.id)
+
+    # What happens by itself.
+
+    def has_work(self, session):
+        return session.id in AGENTS and bool(session.turn or any(mail.mode != "note" for mail in session.queued))
+
+    def proceed(self):
+        for session in self.sessions.values():
+            if session.live:
+                self._check_again(session)
+            if session.turn and not session.running and not session.archived:
+                self._recover(session)
+        for session in self.sessions.values():
+            for wait in sorted(session.waits, key=lambda wait: (wait.question is None, not wait.edge)):
+                self._serve(wait)
+            if session.live and not session.archived and not session.running and self.has_work(session):
+                self._start(session)
+
+    def _recover(self, session):
+        while session.turn.taken:
+            session.turn.taken.pop().receipt = ("queued", None, None)
+        if session.turn.crashes >= MAX_ATTEMPTS:
+            self.end_turn(session, "failed")
+
+    def _check_again(self, session):
+        for mail in session.queued:
+            if mail.unchecked and not self.permits(mail.sender, session):
+                self.discard(mail)
+            mail.unchecked = False
+
+    def _serve(self, wait):
+        session = wait.session
+        mail = next(filter(wait.wants, session.queued), None)
+        if mail:
+            mail.receipt = ("received", None, None)
+            if mail.kind == "question":
+                session.owed.append(mail)
+        mail = mail or (wait.question and wait.question.answer)
+        if mail or wait.deadline <= self.now:
+            self.end_wait(wait, mail)
+
+    def _start(self, session):
+        if session.turn is None:
+            lanes = {mode: [m for m in session.queued if m.mode == mode] for mode in ("steer", "followup", "note")}
+            claimed = (lanes["steer"] or lanes["followup"][:1]) + lanes["note"]
+            session.turns += 1
+            session.turn = Turn(session.turns, sorted(claimed, key=session.inbox.index))
+            for mail in claimed:
+                mail.receipt = ("claimed", "running", session.turns)
+        session.turn.attempt += 1
+        session.turn.running = True
+
+    def roster(self, session):
+        if session.archived:
+            return []
+        others = [s for s in self.sessions.values() if s is not session and not s.archived and self.permits(session, s)]
+        rows = [session, *sorted(others, key=lambda s: (not s.live, s.id))]
+        return [(s.id, "running" if s.running else "idle" if s.live else "stored") for s in rows]

@@ -1,0 +1,79 @@
+"""One host against the reference, over drawn scripts. For a long run with new ones: `python -m tests.model`."""
+
+import pytest
+from hypothesis import find, given, settings
+
+from peerbus.actors.allowlist import Allowlist
+from peerbus.actors.store import answers, rows, waits
+from peerbus.actors.store.schema import DISCARDED
+from tests.model.steps import SCRIPTS, UNSHRUNK
+from tests.model.trial import agree, differs, play
+
+SEEDED = settings(UNSHRUNK, derandomize=True)
+
+
+@settings(SEEDED, max_examples=80)
+@given(SCRIPTS)
+def test_the_bus_does_what_the_reference_does(script):
+    agree(script)
+
+
+def send(sender, target, key=None):
+    return "send", (sender, target), "followup", key, False
+
+
+CORNERS = {
+    "a key does not pass to a deleted session's successor": [
+        *(send("ann", "bob", "k"), ("manage", "delete", "bob"), ("open", "bob"), send("ann", "bob", "k")),
+    ],
+    "a deleted session's successor stays live": [
+        *(send("ann", "cat"), ("manage", "delete", "cat"), ("open", "cat"), send("ann", "cat")),
+    ],
+    "an archived sender cannot repeat a key": [
+        *(send("ann", "bob", "k"), ("manage", "archive", "ann"), send("ann", "bob", "k")),
+    ],
+    "unarchiving loads nobody for a note": [("prompt", "dan", "note"), ("reopen",), ("manage", "unarchive", "dan")],
+}
+
+
+@pytest.mark.parametrize("corner", CORNERS)
+def test_they_agree_in_corners_that_scripts_rarely_reach(corner):
+    play(CORNERS[corner])
+
+
+def remembering(has_grant):
+    granted = set()
+
+    def has_or_had_grant(self, sender, target):
+        if has_grant(self, sender, target):
+            granted.add((self, sender.key, target.key))
+        return (self, sender.key, target.key) in granted
+
+    return has_or_had_grant
+
+
+# What is replaced, and by what, given the original.
+FAULTS = {
+    "a revoked grant still holds": (Allowlist, "_has_grant", remembering),
+    "asks may deadlock": (waits, "refuse_cycle", lambda _: lambda *arguments: None),
+    "a cut-off turn keeps what it took": (rows, "requeue", lambda _: lambda *arguments: None),
+    "the backlog never shrinks": (rows, "count", lambda count: lambda db, id, change: count(db, id, max(change, 0))),
+    "a discarded question gets no answer": (
+        answers,
+        "discard",
+        lambda _: lambda db, numbers, reason: rows.dequeue(db, numbers, DISCARDED, reason=reason),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found(fault):
+    owner, name, spoil = FAULTS[fault]
+
+    def shows_the_fault(script):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, spoil(getattr(owner, name)))
+            found = differs(script)
+        return found and not differs(script)
+
+    assert find(SCRIPTS, shows_the_fault, settings=settings(SEEDED, max_examples=500))
