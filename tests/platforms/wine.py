@@ -39,14 +39,16 @@ def install_wine():
 
 def install_python(prefix):
     packages = prefix / "Lib" / "site-packages"
-    if not (packages / "wine_io.py").exists():
+    wanted, stamp = [*PROJECT["project"]["dependencies"], *TOOLS, *WINDOWS_ONLY], prefix / "installed"
+    if not stamp.exists() or stamp.read_text() != str(wanted):
+        shutil.rmtree(prefix, ignore_errors=True)
         conda = ["--platform", "win-64", "--override-channels", "--channel", "conda-forge", f"python={PYTHON}"]
         run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *conda)
         wheels = ["--platform", "win_amd64", "--python-version", PYTHON, "--only-binary", ":all:"]
-        wanted = [*PROJECT["project"]["dependencies"], *TOOLS, *WINDOWS_ONLY]
         run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", packages, *wheels, *wanted)
         with open(packages / "trio" / "_core" / "_io_windows.py", "a") as file:
             file.write("\nfrom wine_io import SelectIOManager as WindowsIOManager\n")
+        stamp.write_text(str(wanted))
     shutil.copy(HERE / "wine_io.py", packages)
     shutil.rmtree(packages / "peerbus", ignore_errors=True)
     for name, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
@@ -64,7 +66,7 @@ def test(folder, arguments):
         "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,wbemprox=;ucrtbase=n,b",
     }
     subprocess.run(["wine", "winecfg", "-v", "win10"], env=environment, capture_output=True, check=False)
-    command = ["wine", folder / "python" / "python.exe", "-m", "pytest", "-p", "no:cacheprovider", *arguments]
+    command = ["wine", folder / "wine-python" / "python.exe", "-m", "pytest", "-p", "no:cacheprovider", *arguments]
     # Through a pipe: Python cannot start on every kind of descriptor that Wine may be handed.
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=ROOT, env=environment, **streams) as pytest:
@@ -93,7 +95,7 @@ def main():
     install_wine()
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        install_python(folder / "python")
+        install_python(folder / "wine-python")
         return test(folder, arguments or ["tests/platforms", "tests/transport"])
 
 

@@ -1,3 +1,4 @@
+import os
 import sys
 import tempfile
 from contextlib import closing
@@ -16,7 +17,7 @@ if sys.platform == "win32":
 def home():
     """Short enough to hold its own sockets, which pytest's `tmp_path` often is not."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield folder
+        yield os.path.realpath(folder)  # on macOS, /tmp is a link
 
 
 @pytest.fixture

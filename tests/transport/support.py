@@ -22,6 +22,8 @@ from peerbus.transport.listener import Listener
 from peerbus.transport.stream import Stream
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+# macOS refuses a client while the backlog is full, and Linux has it try again.
+BACKLOG_WAITS = sys.platform == "linux"
 
 values = st.recursive(
     st.none()

@@ -12,7 +12,7 @@ from peerbus.transport.handshake import HANDSHAKE_TIMEOUT, MAGIC, VERSION, Diali
 from peerbus.transport.link import dial
 from peerbus.transport.listener import CROWDED_TIMEOUT, MAX_HANDSHAKES, Listener
 from peerbus.transport.stream import Stream
-from tests.transport.support import descriptors, echoing, exchange, prefixed, read_to_end, until
+from tests.transport.support import BACKLOG_WAITS, descriptors, echoing, exchange, prefixed, read_to_end, until
 
 
 async def test_each_side_learns_the_others_name(listener, nursery):
@@ -138,7 +138,7 @@ def test_a_listener_that_cannot_publish_leaves_nothing(home):
     assert (descriptors(), os.listdir(f"{home}/hosts")) == (before, ["0.json"])
 
 
-@pytest.mark.parametrize("backlog", ["free", "full"])
+@pytest.mark.parametrize("backlog", ["free", "full"] if BACKLOG_WAITS else ["free"])
 async def test_dialing_a_host_that_never_accepts_times_out(listener, autojump_clock, backlog):
     with ExitStack() as stack:
         while backlog == "full" and (sock := unix.connect(listener.endpoint.address)):

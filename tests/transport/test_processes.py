@@ -14,7 +14,7 @@ from peerbus.transport import endpoints, paths, unix
 from peerbus.transport.blocking import Connection
 from peerbus.transport.errors import HandshakeRefused, LinkClosed, TransportError
 from peerbus.transport.handshake import Dialing
-from tests.transport.support import descriptors, echo_process, mode
+from tests.transport.support import BACKLOG_WAITS, descriptors, echo_process, mode
 
 PATIENCE = 60
 
@@ -79,11 +79,12 @@ def test_a_suspended_host_times_out_and_serves_again_when_it_continues(home):
             connection.send([b"x" * 2**23])
         with pytest.raises(LinkClosed):
             connection.send(["behind half a frame"])
-        with ExitStack() as stack:
-            while sock := unix.connect(endpoint.address):
-                stack.enter_context(sock)
-            with pytest.raises(TransportError, match="not accepting"):
-                Connection(endpoint, "cli", 0.01)
+        if BACKLOG_WAITS:
+            with ExitStack() as stack:
+                while sock := unix.connect(endpoint.address):
+                    stack.enter_context(sock)
+                with pytest.raises(TransportError, match="not accepting"):
+                    Connection(endpoint, "cli", 0.01)
         process.send_signal(signal.SIGCONT)
         assert echo(endpoint, [1]) == [1]
 
