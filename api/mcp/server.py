@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any, Protocol
 
-import anyio
 import trio
 from mcp import types
 from mcp.server.context import ServerRequestContext
@@ -17,6 +16,7 @@ from mcp.server.stdio import stdio_server
 
 from peerbus import tool_schemas
 from peerbus.actors.domain.errors import BusError
+from peerbus.mcp import stdio
 from peerbus.tools import ToolResult, rejection
 
 _INSTRUCTIONS = (
@@ -95,27 +95,19 @@ def _server(callers: Callers) -> Server[Any]:
     )
 
 
-class _Input(anyio.AsyncFile[str]):
-    """The SDK's own reader cannot be cancelled, so a signal would have to wait for the client's next line."""
-
-    async def readline(self) -> str:
-        return await trio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
-
-
 async def _speak(callers: Callers) -> None:
     server = _server(callers)
-    lines = _Input(open(0, encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115 (a thread may still read)
     try:
-        async with stdio_server(lines) as (incoming, outgoing):
+        async with stdio.files() as files, stdio_server(*files) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
-    except* BrokenPipeError:
+    except* trio.BrokenResourceError:
         pass  # the client has gone
 
 
 async def serve(callers: Callers) -> int | None:
     """Until the client hangs up, or a signal comes, whose number is returned."""
     stopped_by = None
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with callers.open(), trio.open_nursery() as nursery:
 
             async def stop_at_a_signal() -> None:

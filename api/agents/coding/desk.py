@@ -31,6 +31,9 @@ from peerbus.transport.errors import TransportError
 
 _REOPEN = 2.0  # seconds between tries at a bus that does not open
 _HOOK_WAIT = 1.0  # seconds that a hook, and so its client, waits for a locked store; its event is still recorded
+# Claude Code starts a turn without waiting for our tools, so a wake-up at its start waits for them: this many
+# seconds after it has asked for them, or after our own start if it never does.
+_TOOLS_SETTLE, _TOOLS_UNASKED = 0.5, 10.0
 _CLOCK_SLACK = 2.0  # seconds: a process's start time is reckoned from a boot time in whole seconds
 
 _TEXT = (str, type(None))
@@ -72,6 +75,7 @@ class Desk:
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
+        self._wakeable_at = trio.current_time() + _TOOLS_UNASKED
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._stay_on_the_bus)
             yield
@@ -82,6 +86,7 @@ class Desk:
         if not self._tried.is_set():
             with trio.move_on_after(_HOOK_WAIT):
                 await self._tried.wait()
+        self._wakeable_at = min(self._wakeable_at, trio.current_time() + _TOOLS_SETTLE)
 
     async def identify(self, meta: Mapping[str, Any]) -> Tools:
         await self._tried.wait()
@@ -232,8 +237,8 @@ class Desk:
 
     async def _wake(self, _: object, request: service.Request) -> str | None:
         seat = self._seats.get(request["session"])
-        if seat is None:
-            raise BusError("moved", "this server does not have that session yet")
+        if seat is None or trio.current_time() < self._wakeable_at:
+            raise BusError("moved", "this server cannot wake that session yet")
         return await seat.nudge()
 
 

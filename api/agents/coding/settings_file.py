@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import json
 import os
 import re
 import stat
-from collections.abc import MutableMapping
+import tomllib
+from collections.abc import Iterable, MutableMapping, Sequence
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.transport.paths import private_dir, write_private
@@ -18,7 +22,7 @@ Table = MutableMapping[str, Any]
 
 
 class SettingsFile:
-    """Change `root`, then `save`. TOML keeps its comments and layout, and JSON its order and indentation."""
+    """Change `root`, then `save` it. TOML keeps its comments and layout, and JSON its order and indentation."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -33,7 +37,8 @@ class SettingsFile:
             raise self.damaged(str(error)) from None
         if not isinstance(self.root, dict):
             raise self.damaged("it is not an object")
-        self._before = self._plain()
+        self._before = _meaning(self.root)
+        self._newline = "\r\n" if "\r\n" in self._text else "\n"
 
     def damaged(self, how: str) -> BusError:
         return BusError("invalid-config", f"{self.path} cannot be edited ({how}); fix it first. Nothing was changed")
@@ -52,33 +57,71 @@ class SettingsFile:
         """An empty table or list removes the key, and each table above it that has nothing else."""
         *above, key = keys
         parent = self.get(*above)
-        if value not in ({}, []):
-            if parent.get(key) != value:
-                parent[key] = value
-        elif parent.pop(key, None) is None:
+        if value in ({}, []):
+            if parent.pop(key, None) is None:
+                return
+        elif self._is_toml and key not in parent and not isinstance(parent, InlineTable):
+            self._append(keys, value)
             return
+        elif parent.get(key) != value:
+            parent[key] = value
         if above:
             self.put(*above, value=parent)
 
-    def _plain(self) -> str:
-        return json.dumps(self.root.unwrap() if isinstance(self.root, tomlkit.TOMLDocument) else self.root, default=str)
+    def _append(self, keys: Sequence[str], table: Table) -> None:
+        """Left to tomlkit, a new table can land between a comment and its subject, or above keys of the root."""
+        for key in reversed(keys):
+            table = {key: table}
+        text = tomlkit.dumps(self.root)
+        added = ("\n" if text else "") + tomlkit.dumps(table)
+        self.root = tomlkit.parse(text + added.replace("\n", self._newline))
 
     @property
     def changed(self) -> bool:
-        return self._plain() != self._before
+        return _meaning(self.root) != self._before
 
-    def save(self) -> None:
-        """Atomically, through a symbolic link, and with the mode that the file had."""
-        path = os.path.realpath(self.path)
-        mode = stat.S_IMODE(os.stat(path).st_mode) if os.path.exists(path) else 0o600
-        private_dir(os.path.dirname(path))
-        write_private(path, self._render().encode(errors="backslashreplace"), sync=True)  # JSON may hold half a pair
-        os.chmod(path, mode)
+    def render(self) -> bytes:
+        text = self._toml() if self._is_toml else self._json()
+        return text.encode(errors="backslashreplace")  # JSON may hold half a surrogate pair
 
-    def _render(self) -> str:
-        if self._is_toml:
-            return tomlkit.dumps(self.root)
+    def _json(self) -> str:
         indent = re.search(r"\n([ \t]+)", self._text)
         text = json.dumps(self.root, indent=indent[1] if indent else 2, ensure_ascii=False)
         text += "\n" if self._text.endswith("\n") or not self._text else ""
-        return text.replace("\n", "\r\n") if "\r\n" in self._text else text
+        return text.replace("\n", self._newline)
+
+    def _toml(self) -> str:
+        text = _with_lost_comments(self._text, tomlkit.dumps(self.root))
+        if text.endswith(self._newline * 2) and not self._text.endswith(self._newline * 2):
+            text = text.removesuffix(self._newline)  # the gap above a table that has gone
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            if _meaning(tomllib.loads(text)) == _meaning(self.root):
+                return text
+        raise self.damaged("the edit would change other settings, the way that they are written")
+
+
+def save(files: Iterable[SettingsFile]) -> list[str]:
+    """Write those that have changed, and return their paths. Each is replaced atomically, and keeps mode and links."""
+    changed = {file.path: file.render() for file in files if file.changed}
+    for path, data in changed.items():
+        real = os.path.realpath(path)
+        mode = stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o600
+        private_dir(os.path.dirname(real))
+        write_private(real, data, sync=True)
+        os.chmod(real, mode)
+    return list(changed)
+
+
+def _meaning(root: Table) -> str:
+    return json.dumps(root.unwrap() if isinstance(root, tomlkit.TOMLDocument) else root, default=str, sort_keys=True)
+
+
+def _with_lost_comments(old: str, new: str) -> str:
+    """To tomlkit, the comments above a table belong to the table before, and go when that goes."""
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    lines = []
+    for change, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        lines += after[new_start:new_end]
+        if change != "equal":
+            lines += [line for line in before[start:end] if line.lstrip().startswith("#") and line.endswith("\n")]
+    return "".join(lines)

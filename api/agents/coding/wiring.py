@@ -7,12 +7,12 @@ import os
 import shlex
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
-from peerbus.agents.coding.settings_file import SettingsFile
+from peerbus.agents.coding.settings_file import SettingsFile, save
 from peerbus.agents.coding.workspace import repository, workspace
 from peerbus.cli import output
 from peerbus.cli.finding import Finding
@@ -114,7 +114,7 @@ class CodingClient:
         if servers.get(self.servers_key, SERVER) and self._installed(servers) is None:
             raise servers.damaged(f"it has an MCP server named {SERVER} that this command did not add")
         self._wire(servers, hooks, Launch(sys.executable, args.home))
-        changed = _save([servers, hooks])
+        changed = save([servers, hooks])
         if not args.json:
             output.say(f"Connected {self.title}: {', '.join(changed)}." if changed else f"{self.title} is connected.")
         folder, advice = _offer_grant(args)
@@ -126,7 +126,7 @@ class CodingClient:
         if self._installed(servers) is not None:
             servers.put(self.servers_key, SERVER, value={})
         self.set_hooks(hooks, None)
-        changed = _save([hooks, servers])
+        changed = save([hooks, servers])
         text = f"Disconnected {self.title}: {', '.join(changed)}." if changed else f"{self.title} was not connected."
         return output.report(args, {"client": self.name, "changed": changed}, text)
 
@@ -161,13 +161,6 @@ def _mentions_us(path: str) -> bool:
             return SERVER.encode() in file.read()
     except OSError:
         return False
-
-
-def _save(files: Sequence[SettingsFile]) -> list[str]:
-    changed = [file for file in files if file.changed]
-    for file in changed:
-        file.save()
-    return [file.path for file in changed]
 
 
 def _offer_grant(args: Namespace) -> tuple[str | None, str]:

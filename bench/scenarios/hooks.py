@@ -1,0 +1,46 @@
+"""The hooks of Claude Code, as `install` writes them, shell included. This process plays the client."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from time import perf_counter
+
+import peerbus
+from bench import fixtures
+from bench.scenarios import mcp
+from bench.steps import Steps, expect
+from peerbus.agents.coding.wiring import Launch
+
+_SESSION = "session"
+
+
+@contextlib.asynccontextmanager
+async def scenario(place: Path) -> AsyncIterator[Steps]:
+    home = fixtures.home(place)
+    (home / "config.toml").write_text('[[allow]]\nfrom = "*"\nto = "*"\n')
+    launch = Launch(sys.executable, str(home))
+    server, command = launch.server("claude"), launch.hook()["command"]
+
+    def hook(name: str, *, running: bool) -> float:
+        event = json.dumps({"hook_event_name": name, "session_id": _SESSION, "cwd": str(place)})
+        began = perf_counter()
+        done = subprocess.run(command, shell=True, input=event, capture_output=True, text=True, cwd=place)
+        seconds = perf_counter() - began
+        expect((done.returncode, done.stdout, done.stderr), (0, "", ""))
+        # A hook that reaches nobody is silent too, so see that it moved the turn.
+        expect(watcher.roster()[-1].status, "running" if running else "idle")
+        return seconds
+
+    async def after_tool() -> float:
+        hook("Stop", running=False)
+        return hook("PostToolUse", running=True)
+
+    with (
+        mcp.client(place, [server["command"], *server["args"]]),
+        peerbus.open_host_sync(home, cross_process=True) as host,
+    ):
+        watcher = host.session("watcher")
+        yield {"after a tool": after_tool}
