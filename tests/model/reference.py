@@ -230,9 +230,9 @@ class Bus:
         (self.grants.add if granted else self.grants.discard)(pair)
         return had, self.permits(*pair)
 
-    def release(self, id):
+    def release(self, id, *, closing=False):
         session = self.find(id)
-        self.cut_off(session, crash=False)
+        self.cut_off(session, crash=not closing)
         session.live = self.has_work(session) and not session.archived  # what waits for it loads it again
 
     def cancel(self, id):
@@ -264,7 +264,7 @@ class Bus:
         for session in self.sessions.values():
             for wait in list(session.waits):
                 self.end_wait(wait, "disposed")
-            self.release(session.id)
+            self.release(session.id, closing=True)
 
     # What happens by itself.
 
