@@ -60,6 +60,8 @@ def catalogue(router: Router, message: Catalogue) -> list[str]:
             if known is not None and known.app not in (None, bus.app):
                 foreign.append(id)
                 continue
+            if known is not None and _is_recorded(bus, known, details, archived):
+                continue  # a new version would turn back the mail that is on its way
             peer = sessions.save(db, id, bus.app, details)
             if archived is not None and archived != peer.archived:
                 sessions.set_archived(db, peer.key, archived)
@@ -67,6 +69,13 @@ def catalogue(router: Router, message: Catalogue) -> list[str]:
             if peer.owner is not None or (seat and seat.has_work and peer.agent):
                 sessions.call_on(db, peer)
     return foreign
+
+
+def _is_recorded(bus: Bus, peer: Peer, details: Details, archived: bool | None) -> bool:
+    profile = sessions.profile(bus.db, Who(peer.key, peer.id))
+    stored = Details(peer.agent, profile.title, peer.cwd, peer.subagent, profile.settings, peer.external)
+    pairs = zip((*details, archived), (*stored, peer.archived), strict=True)
+    return peer.app == bus.app and all(new is None or new == old for new, old in pairs)
 
 
 def inbox(bus: Bus, peer: Peer) -> Inbox:

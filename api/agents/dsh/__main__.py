@@ -50,6 +50,13 @@ async def _first(*events: trio.Event) -> None:
             nursery.start_soon(watch, event)
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """DSH's refusal to load a session is no fault of ours, and its words say it all."""
+    if record.exc_info and isinstance(error := record.exc_info[1], PluginError):
+        record.msg, record.args, record.exc_info = f"{record.getMessage()}: {error}", (), None
+    return True
+
+
 async def main() -> int:
     # The pipes move to descriptors that nothing inherits or prints to.
     link = Link(os.dup(0), os.dup(1))
@@ -69,4 +76,5 @@ async def main() -> int:
 
 if __name__ == "__main__":
     logging.basicConfig(format="peerbus: %(message)s")
+    log.addFilter(_without_traceback)
     sys.exit(trio.run(main))

@@ -28,12 +28,20 @@ from peerbus.tools import rejection
 # Two agents, so that a session made from a preset is never loaded by a profile that has no presets.
 PLAIN, PRESET = "dsh", "dsh-preset"
 RESTART = "restart_dsh"
+# With one of these, DSH's code mode shows the model no parameters at all. The bus checks the values anyway.
+_UNKNOWN_TO_DSH = ("minimum", "maxItems")
 _RETRY = (0.05, 2.0)  # seconds between tries to own a live session, doubling: another host may be letting go of it
 
 
 def tools(*, restart: bool) -> list[Json]:
-    renamed = {tool_schemas.RESTART["name"]: RESTART}
-    return [{**tool, "name": renamed.get(tool["name"], tool["name"])} for tool in tool_schemas.schemas(restart=restart)]
+    offered = tool_schemas.schemas(restart=restart)
+    for tool in offered:
+        if tool["name"] == tool_schemas.RESTART["name"]:
+            tool["name"] = RESTART
+        for parameter in tool["parameters"]["properties"].values():
+            for keyword in _UNKNOWN_TO_DSH:
+                parameter.pop(keyword, None)
+    return offered
 
 
 def _never(turn: object) -> NoReturn:
@@ -53,6 +61,7 @@ class Bridge:
         self._news, self._to_note = trio.open_memory_channel[Json](math.inf)  # one per title, load or archiving
         self._live: dict[str, Json] = {}  # the sessions that DSH itself holds
         self._kept: dict[str, trio.Event] = {}  # set after the first try to own each
+        self._foreign: set[str] = set()
         self._calls: dict[int, trio.CancelScope] = {}
 
     def start(self, host: Host, nursery: trio.Nursery) -> None:
@@ -107,7 +116,8 @@ class Bridge:
                 log.warning("a session is left off the bus: %s", error.message)
             else:
                 entries.append(entry)
-        for id in await catalogue(self.host, entries):
+        for id in set(await catalogue(self.host, entries)) - self._foreign:
+            self._foreign.add(id)
             log.warning("%s is left off the bus: another application has a session with that id", id)
 
     async def _note_news(self) -> None:
@@ -146,8 +156,9 @@ class Bridge:
         """Own the session for as long as DSH holds it."""
         pause = _RETRY[0]
         while id in self._live:
-            with contextlib.suppress(BusError):  # its tool calls say why
-                await ExternalSession.open(self.host, id, self._details(self._live[id], live=True))
+            with contextlib.suppress(BusError):  # another host has it still
+                await self._note([{**self._live[id], "archived": None}], live=True)  # that may be old
+                await self.host.session(id)
             self._kept[id].set()
             if driver := self._drivers.get(id):
                 await driver.stopped.wait()
@@ -209,11 +220,15 @@ class Bridge:
         for event in (self._listed, self._kept.get(id)):
             if event is not None and not event.is_set():
                 await event.wait()
+        if id in self._foreign:
+            raise BusError("unauthorized", f"the id {id} is another application's on this bus; use a new session")
         if message["op"] == "command":
             return await command.run(self.host, id, message["text"])
         name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
         caller = self._drivers.get(id) or await ExternalSession.attach(self.host._caller, id)
         result = await caller.call_tool(name, message.get("arguments"))
+        if result.error == "denied":
+            raise BusError("denied", f"{result.data['message']}. In DSH: `/bus allow {id}`, typed in that session")
         if result.error is not None:
             raise BusError(result.error, result.data["message"])
         return {**result.data, "summary": result.text}

@@ -46,6 +46,11 @@ def inserted(patch: dict[str, Any]) -> list[dict[str, Any]]:
     return [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
 
 
+def mentions_us(folder: Path) -> bool:
+    """Also of a file that does not parse."""
+    return (folder / NAME).is_file() and ROW.encode() in (folder / NAME).read_bytes()
+
+
 class _Item(NamedTuple):
     patch: dict[str, Any]
     lines: range

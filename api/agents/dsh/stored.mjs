@@ -51,7 +51,9 @@ export async function resume(ctx, id) {
   const route = request?.config ?? newest(events, 'request/context') ?? ctx.get('agentDefaultModel')?.currentSelection()
   if (!route) throw new Error('its log names no model')
   const agentOptions = { provider: route.provider, model: route.model }
-  if (route.reasoningEffort && !request?.adapterDefaults?.reasoningEffort) agentOptions.reasoningEffort = route.reasoningEffort
+  for (const option of ['reasoningEffort', 'maxTokens']) {
+    if (route[option] !== undefined && !request?.adapterDefaults?.[option]) agentOptions[option] = route[option]
+  }
   const presets = ctx.get('agentPresets')
   const preset = newest(events, 'agent-preset/selected')?.agentPreset ?? log.header.agentPreset
   if (preset && !presets) throw new Error(`it uses the preset ${preset}, and this profile has no presets`)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.agents.dsh import predecessor, row
-from peerbus.agents.dsh.patch_file import ROW, Js, PatchFile, dump
+from peerbus.agents.dsh.patch_file import ROW, Js, PatchFile, dump, mentions_us
 from peerbus.cli.finding import Finding
 
 PLUGIN = Path(os.path.abspath(__file__)).with_name("plugin.mjs")
@@ -121,12 +121,12 @@ def uninstall(dsh_home: Path, profile: str | None) -> dict[str, str]:
 
 
 def findings(dsh_home: Path, home: str) -> Iterator[Finding]:
-    try:
-        for name, file in _files(dsh_home).items():
-            if file.row:
+    for name, folder in [(None, dsh_home), *_profiles(dsh_home).items()]:
+        try:
+            if mentions_us(folder) and (file := PatchFile(folder)).row:
                 yield from _check(file, name, dsh_home, home)
-    except BusError as error:
-        yield Finding("problem", error.message.removesuffix("; nothing was changed"), "correct it")
+        except BusError as error:
+            yield Finding("problem", error.message.removesuffix("; nothing was changed"), "correct it")
 
 
 def _check(file: PatchFile, profile: str | None, dsh_home: Path, home: str) -> Iterator[Finding]:

@@ -70,7 +70,9 @@ class DshHome:
             head, mark, row = self.patch.read_text().partition("- insert:")
             patches = yaml.safe_load(mark + row)
             patches[0]["insert"][0]["config"].update(settings)
-            self.patch.write_text(head + yaml.safe_dump(patches))
+            draft = self.user / "draft"
+            draft.write_text(head + yaml.safe_dump(patches))
+            draft.replace(self.patch)
         return self
 
 
@@ -91,7 +93,7 @@ class Dsh:
             *patches,
         ]
         (folder / "test.yml").write_text(json.dumps(patches))
-        self._command = wrap(
+        self.command_line = wrap(
             [
                 *(tools.dsh(), profile, "--patch", tools.dsh_offline_patch(folder), "--patch", folder / "test.yml"),
                 *(arguments or (["--no-open", "--port", "0"] if web else [])),
@@ -103,7 +105,7 @@ class Dsh:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command,
+                self.command_line,
                 env=self.home.environment,
                 cwd=self.home.project,
                 stdin=subprocess.PIPE,
@@ -126,8 +128,10 @@ class Dsh:
 
     def pid(self):
         """Of the DSH that answers now, which after a restart is not the one that was started."""
-        with contextlib.suppress(OSError, ValueError):
+        try:
             return self.js("return process.pid")
+        except (OSError, ValueError):
+            return None
 
     def host(self):
         """The plugin's child."""
@@ -137,6 +141,7 @@ class Dsh:
                 with contextlib.suppress(psutil.Error):
                     if "peerbus.agents.dsh" in child.cmdline():
                         return child
+            return None
 
         return eventually(find, "the host's start")
 
@@ -145,7 +150,7 @@ class Dsh:
 
     def command(self, id, line):
         code = "return ctx.get('commands').execute(ctx.get('agents').get(id), line, [], new AbortController().signal)"
-        return self.js(code, id=id, line=line)["result"]
+        return (self.js(code, id=id, line=line) or {}).get("result")
 
     def events(self, id, type):
         code = "return ctx.get('agents').get(id).session.snapshotEvents().filter((e) => e.type === type)"

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import peerbus
 from tests.clients.dsh.puppets import Puppet
 from tests.clients.dsh.rig import eventually
 from tests.clients.model import Fail
@@ -162,6 +163,26 @@ def test_a_cancelled_wait_takes_nothing(pair, dsh):
     dsh.js("const agent = ctx.get('agents').get(id); agent.cancel({ kind: 'user' }); await agent.whenIdle()", id=b.id)
     a.sends(b, "still here")
     assert "> still here" in b.hears()
+
+
+def test_a_turn_that_a_hook_blocks_fails_and_is_not_tried_again(pair, dsh):
+    a, b = pair
+    dsh.js("ctx.on('agent/pre-step', ({ agent }, next) => (agent.id === id ? { kind: 'reject' } : next()))", id=b.id)
+    assert a.calls("bus_ask", target=b.id, text="let me in").endswith("ended with blocked")
+    assert len(dsh.events(b.id, "turn/start")) == 1
+
+
+def test_a_session_cannot_act_as_another_applications_namesake(shared_world, dsh):
+    with peerbus.open_host_sync(dsh.home.bus, app="other") as host:
+        host.session("namesake", title="Not DSH's")
+    dsh.create("namesake")
+    assert "rejected (unauthorized)" in Puppet(shared_world.stage, dsh, "namesake").is_prompted().calls("bus_roster")
+
+
+def test_code_mode_declares_every_tools_parameters(shared_world, dsh):
+    declared = shared_world.session(dsh, "open", preset="ptc").is_prompted().request.system
+    assert all(f"{name}: {{" in declared for name in ("bus_send", "bus_ask", "bus_wait", "restart_dsh"))
+    assert not re.search(r"bus_\w+: unknown", declared)
 
 
 def test_the_operators_cancel_stops_dshs_turn(pair, dsh):

@@ -1,0 +1,71 @@
+"""Several processes on one bus."""
+
+import subprocess
+
+import peerbus
+from tests.clients import tools
+from tests.clients.dsh.rig import DshHome, eventually
+from tests.clients.model import Call
+
+
+def test_two_dsh_processes_and_a_python_agent_ask_each_other_on_the_receivers_grant(world):
+    bus = world.home().user / "bus"
+    first, second = (world.dsh(world.home().install("--home", bus), "acp") for _ in range(2))
+    a, b = world.session(first, "a").is_prompted(), world.session(second, "b")
+    second.command(b.id, "/bus id")  # it is on the bus by the time that this answers
+
+    def shout(turn):
+        return f"{turn.text.upper()}, says {turn.session.ask(b.id, 'and you?').text}"
+
+    with peerbus.open_host_sync(bus, app="script", agents={"shout": shout}, cross_process=True) as host:
+        host.session("shouter", agent="shout")
+        for target in (b.id, "shouter"):
+            assert "rejected (denied)" in a.calls("bus_ask", target=target, text="may I?")
+        second.command(b.id, f"/bus allow {a.id}")
+        second.command(b.id, "/bus allow shouter")
+        host.allow(a.id, "shouter")
+
+        a.begins("bus_ask", target=b.id, text="who is there?")
+        assert "> who is there?" in b.hears()
+        assert "rejected (denied)" in b.calls("bus_send", target=a.id, text="not this way")
+        b.says("b is")
+        assert a.gets().endswith("> b is")
+
+        a.begins("bus_ask", target="shouter", text="hello")
+        assert "from session shouter" in b.hears()
+        b.says("b too")
+        assert a.gets().endswith("> HELLO, says b too")
+
+
+def test_processes_of_one_dsh_home_are_apart_until_cross_process_is_on(world):
+    home = world.home().install(allow=[{"sameWorkspace": True}])
+    a, b = (world.session(world.dsh(home, profile), profile).is_prompted() for profile in ("acp", "web"))
+    b.calls("bus_roster")
+    b.says()
+    assert "rejected (target-busy)" in a.calls("bus_send", target=b.id, text="too early")
+
+    old_host = b.dsh.host()
+    home.install(crossProcess=True)  # the web profile takes up an edit as it runs
+    a.dsh.stop()
+    a = world.session(a.dsh.start(), "acp").is_prompted()
+    eventually(lambda: b.dsh.host() != old_host and f"{b.id} (idle)" in a.calls("bus_roster"))
+    assert "(remote)" in a.calls("bus_send", target=b.id, text="now")
+    assert "> now" in b.hears()
+
+
+def run_headless(home):
+    command = [tools.dsh(), "headless", "--patch", tools.dsh_offline_patch(home.user), "do it"]
+    return subprocess.run(command, env=home.environment, input="", capture_output=True, text=True, timeout=60)
+
+
+def test_a_one_shot_run_has_the_tools_and_ends_by_itself(model, tmp_path):
+    model.script = lambda request: request.results[0].text if request.results else Call("bus_roster")
+    done = run_headless(DshHome(tmp_path, model.url).install("--profile", "headless"))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "(running, you)" in done.stdout
+
+
+def test_a_bad_setting_is_named_and_dsh_runs_on(model, tmp_path):
+    done = run_headless(DshHome(tmp_path, model.url).install(waitTimeout=5))
+    assert (done.returncode, done.stdout) == (0, "ok\n")
+    assert done.stderr.count("unknown setting 'waitTimeout'; did you mean 'waitTimeoutMs'?") == 1
