@@ -7,6 +7,9 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import trio
+
+from peerbus import open_host
 
 CONFIG = """
 [[allow]]
@@ -36,13 +39,19 @@ def peerbus(request, home, tmp_path):
     return run
 
 
-def test_a_detached_serve_answers_shows_up_and_stops(peerbus):
+async def ask_from_another_host(home):
+    async with open_host(home, app="other", cross_process=True) as host:
+        return (await (await host.session("ann")).ask("echo", "hello")).text
+
+
+def test_a_detached_serve_answers_shows_up_and_stops(peerbus, home):
     text = "line\r\nü\x1a家\n".encode()
     server = psutil.Process(json.loads(peerbus("serve", "--detach", "--json"))["pid"])
     try:
         assert peerbus("ask", "echo", "-", input=text) == text
         (host,) = json.loads(peerbus("top", "--json"))["hosts"]
         assert (host["pid"], bool(host["tree"])) == (server.pid, True)
+        assert trio.run(ask_from_another_host, home) == "hello"
         peerbus("doctor")
         if sys.platform == "win32":
             assert json.loads(peerbus("restart", "--json", code=1))["code"] == "restart-unsupported"
@@ -51,3 +60,11 @@ def test_a_detached_serve_answers_shows_up_and_stops(peerbus):
         with suppress(psutil.NoSuchProcess):
             server.kill()
     assert json.loads(peerbus("top", "--json"))["hosts"] == []
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="tests/test_demo.py covers the other systems")
+def test_the_demo_plays_every_scene_but_the_restart():
+    done = subprocess.run([sys.executable, "-m", "peerbus", "demo"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Built, on attempt 2" in done.stdout
+    assert "cannot restart on Windows" in done.stdout
