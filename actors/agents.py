@@ -26,6 +26,12 @@ class Loaded(NamedTuple):
     failure: str | None = None
 
 
+class Calling(NamedTuple):
+    """The agent has begun to use the bus while it is still loading."""
+
+    worker: Worker
+
+
 class Ended(NamedTuple):
     """With no `ending`, the turn was cut off or cancelled, and nothing of it is committed."""
 
@@ -38,7 +44,7 @@ class Closed(NamedTuple):
     worker: Worker
 
 
-Report = Callable[[Loaded | Ended | Closed], None]
+Report = Callable[[Loaded | Calling | Ended | Closed], None]
 
 
 class Agents(Protocol):

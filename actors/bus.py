@@ -186,17 +186,22 @@ class Bus:
                 return
             await self.drain(0 if self.restarts.left else self.settings.close_timeout)
             await self.restarts.end()
-            with trio.move_on_after(_LAST_WRITES):
-                while self.writes:
-                    await trio.sleep(_BUSY_PAUSE)
-            await self.root.aclose()
-            self.writes.close()
+            await self._flush()
+            if not self.root.ended:
+                await self.root.remove("sessions")  # first, so that agents can still use the bus as they leave
             with trio.move_on_after(max(self.settings.close_timeout, _LAST_WRITES)):
                 await self.agents.wait_closed()
+            await self.root.aclose()
+            self.writes.close()
             try:
                 await _patiently(self._leave, _LAST_WRITES)
             except BusError as error:
                 log.warning("the host could not record that it closed: %s", error)
+
+    async def _flush(self) -> None:
+        with trio.move_on_after(_LAST_WRITES):
+            while self.writes:
+                await trio.sleep(_BUSY_PAUSE)
 
     def _leave(self) -> None:
         self.db.on_notice = lambda notice: None  # the others' sweeps pick up what we leave

@@ -88,7 +88,9 @@ def open_session(router: Router, message: m.Open) -> Profile | None:
         peer = sessions.save(db, id, app, details)
         if message.app is not None:
             ownership.introduce(db, message.app, bus.name)
-        runnable = bus.can_load(peer) or (peer.agent is None and app is not None and app == bus.app)
+        runnable = bus.can_load(peer) or (
+            peer.agent is None and app is not None and app == bus.app and not bus.sessions.ended
+        )
         owned = runnable and not peer.archived and sessions.own(db, peer.key, bus.name, pinned=True)
         if not owned and known is not None and known.version != peer.version and (peer.owner or details.agent):
             sessions.call_on(db, peer)
@@ -149,7 +151,7 @@ def unloaded(router: Router, message: m.Unloaded) -> None:
     bus, (who, failed) = router.bus, message
     if bus.proxy(who.id) is None:  # or else a send has loaded it again already
         with bus.db as db:
-            ownership.disown(db, who.key, bus.name, clean=not failed, notify=not failed)
+            ownership.disown(db, who.key, bus.name, clean=False, notify=not failed)
         if failed:
             router.failed_loads[who.id] = bus.runtime.now() + _FAILED_LOAD_PAUSE
 

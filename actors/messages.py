@@ -133,6 +133,7 @@ class Attach(NamedTuple):
 
 class Release(NamedTuple):
     id: str
+    by_itself: bool = False  # its own turn asks, so that turn is neither waited for nor cut off
     tries: int = 0
 
 

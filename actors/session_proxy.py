@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from peerbus.actors import admission
 from peerbus.actors import messages as m
-from peerbus.actors.agents import Closed, Ended, Loaded, Worker
+from peerbus.actors.agents import Calling, Closed, Ended, Loaded, Worker
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import STEER, Claim, Ending, Profile, Stale, Who
@@ -49,6 +49,7 @@ class SessionProxy(BusActor):
     _worker: Worker | None = None
     _agent: str | None = None
     _loaded = False
+    _queueing = False  # mail is admitted though the load goes on
     _turn: int | None = None  # whose code is running, even if it was cancelled
     _early: list[Kept] | None = None  # calls that wait for the first load, since it may fail
     _batch: list[admission.Arrival] | None = None
@@ -82,7 +83,7 @@ class SessionProxy(BusActor):
     # Loading.
 
     def _load(self) -> None:
-        self._loaded = False
+        self._loaded = self._queueing = False
         if self._agent is None:
             self._early = None
         else:
@@ -104,10 +105,16 @@ class SessionProxy(BusActor):
         self.ref.dead_letters = functools.partial(self.bus.redirect, failure=error)
         self._leave(failed=True)
 
-    def _begin(self) -> None:
+    def _on_calling(self, report: Calling) -> None:
+        """Whom the factory now waits for may be waiting to write here, so mail is queued without the load's outcome."""
+        if report.worker is self._worker and self._early is not None:
+            self.bus.runtime.post(self._begin, False)
+
+    def _begin(self, loaded: bool = True) -> None:
         """Runs between handlers, so that the calls that waited stay ahead of newer ones."""
-        if not self.actor_stopped.is_set():
-            early, self._early, self._loaded = self._early or [], None, True
+        if not self.actor_stopped.is_set() and not self._loaded:
+            early, self._early = self._early or [], None if loaded else []
+            self._loaded, self._queueing = loaded, True
             for message, reply in [*early, (Look(self.who.id, self.bus.name), None)]:
                 if reply is not None:
                     reply.hand_on()
@@ -134,11 +141,11 @@ class SessionProxy(BusActor):
         ) and not self.bus.paused
 
     def _resume(self, message: m.Resume) -> None:
-        if not self._postpone(message):
+        if self._queueing or not self._postpone(message):
             self._deliver(message.cleared, "resumed")
 
     def _deliver(self, cleared: Cleared, via: TargetState = "live") -> None:
-        if self._early is not None:
+        if self._early is not None and not self._queueing:
             self._postpone(m.Resume(cleared.post, cleared))
             return
         if cleared.target.key != self.who.key:  # the id was given to a new session; the lower key is the deleted one
@@ -289,10 +296,10 @@ class SessionProxy(BusActor):
     def _release(self, message: m.Release) -> None:
         if self._postpone(message):
             return
-        self._releases += (self.take_call(retry=message),)
+        self._releases += (None if message.by_itself else self.take_call(retry=message),)
         if self._turn is None:
             self._evict(_Evict())
-        else:
+        elif not message.by_itself:
             self.later(self.bus.settings.close_timeout, _Evict())
 
     def _evict(self, _: _Evict) -> None:
@@ -322,6 +329,7 @@ class SessionProxy(BusActor):
         Ended: _ended,
         Look: _look,
         Loaded: _on_loaded,
+        Calling: _on_calling,
         Closed: _closed,
         m.Resume: _resume,
         m.Opened: _opened,

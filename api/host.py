@@ -27,6 +27,7 @@ from peerbus.session import Session
 from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
 from peerbus.supervision.policy import RestartType
 from peerbus.supervision.runtime import open_runtime
+from peerbus.worker import current_turn
 
 Path = str | os.PathLike[str]
 
@@ -109,8 +110,13 @@ class Host:
         return grants
 
     async def release(self, id: str) -> None:
-        """Unload a session. A running turn gets `close_timeout` to end; mail loads the session again."""
-        await self._caller.call(self._bus.router, m.Release(checks.session_id(id)))
+        """Unload a session. A running turn gets `close_timeout` to end; mail loads the session again.
+
+        Called from that very turn, it returns at once and takes effect at the turn's end.
+        """
+        turn = current_turn.get()
+        by_itself = turn is not None and turn._caller.bus is self._bus and turn._profile.who.id == id
+        await self._caller.call(self._bus.router, m.Release(checks.session_id(id), by_itself))
 
     async def cancel(self, id: str) -> None:
         """Cancel the running turn and discard what is queued."""

@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from peerbus.actors.agents import Loaded, Report
+from peerbus.actors.agents import Calling, Loaded, Report
 from peerbus.actors.base import log
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
@@ -48,13 +48,16 @@ def per_session(factory: Factory) -> PerSession:
 class _EitherSession:
     """A factory's handle: async on the host's loop, blocking elsewhere. Its code may run on both."""
 
-    def __init__(self, bus: Bus, profile: Profile) -> None:
+    def __init__(self, bus: Bus, profile: Profile, on_call: Callable[[], None]) -> None:
+        self._on_call = on_call
         self.callers = (Caller(bus), Caller(bus, blocking=True))
         self._thread = bus.runtime.thread
         self._async = Session(self.callers[0], profile, 0)
         self._sync = SyncSession(Session(self.callers[1], profile, 0))
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("send", "ask", "wait", "call_tool"):
+            self._on_call()
         return getattr(self._async if threading.get_ident() == self._thread else self._sync, name)
 
 
@@ -67,8 +70,12 @@ class PerSessionWorker(FunctionWorker):
     def __init__(self, bus: Bus, profile: Profile, report: Report, factory: Factory) -> None:
         super().__init__(bus, profile, report, factory, is_async=True)
         self._factory = factory
-        self._session = _EitherSession(bus, profile)
+        self._session = _EitherSession(bus, profile, self._calling)
         self._let_go: Reply[None] = Reply()
+
+    def _calling(self) -> None:
+        if not self._entered:
+            self._report(Calling(self))
 
     def _load(self) -> None:
         self._holding = True

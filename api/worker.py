@@ -7,6 +7,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from peerbus.actors.agents import Closed, Ended, Loaded, Report
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
 
 TurnFunction = Callable[[Any], Any]
+
+current_turn: ContextVar[TurnData | None] = ContextVar("peerbus turn", default=None)
 
 _MAX_REASON = 1000  # characters of an exception that its asker gets; the log has the rest
 
@@ -74,10 +77,14 @@ class FunctionWorker:
         caller = Caller(self.bus, blocking=not self._is_async)
         if self._is_async:
             turn = self._turn = Turn(caller, self.profile, claim)
-            self._task = runtime.spawn_native(lambda: self._function(turn), self._on_end)
+            self._task = runtime.spawn_native(lambda: self._call(turn), self._on_end)
         else:
             sync_turn = self._turn = SyncTurn(caller, self.profile, claim)
             self._start_thread(lambda: self._in_thread(sync_turn))
+
+    def _call(self, turn: TurnData) -> Any:
+        current_turn.set(turn)
+        return self._function(turn)
 
     def _start_thread(self, work: Callable[[], None]) -> None:
         try:
@@ -91,7 +98,7 @@ class FunctionWorker:
         value = error = None
         with alone:
             try:
-                value = None if turn._caller.disposed else self._function(turn)
+                value = None if turn._caller.disposed else self._call(turn)
             except BaseException as raised:
                 error = raised
         self._on_end(value, error)

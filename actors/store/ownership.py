@@ -69,7 +69,7 @@ def remove(db: Database, host: str, *, clean: bool = False) -> None:
 
 
 def disown(db: Database, key: int, host: str, *, clean: bool, notify: bool = True) -> None:
-    """Let a session go. A turn that a `clean` release cuts off does not count as a crash."""
+    """Let a session go. A turn that a `clean` close cuts off does not count as a crash."""
     db.run(
         "UPDATE sessions SET owner = NULL, pinned = 0, spared = min(spared + ?, attempt) WHERE key = ? AND owner = ?",
         (clean, key, host),
