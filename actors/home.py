@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 import time
 from collections.abc import Iterable
 
@@ -59,7 +60,8 @@ class ConfigFile:
             stat = os.stat(self.path)
         except OSError:
             return None
-        young = 0 <= time.time_ns() - stat.st_ctime_ns < _SETTLED_NS
+        changed = stat.st_mtime_ns if sys.platform == "win32" else stat.st_ctime_ns  # there, ctime is the creation
+        young = 0 <= time.time_ns() - changed < _SETTLED_NS
         return (time.monotonic_ns(),) if young else (stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino)
 
     def refresh(self) -> bool:

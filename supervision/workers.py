@@ -72,7 +72,7 @@ class ProcessRef(ChildRef):
         self.state = "running"
 
     def _watch(self, process: subprocess.Popen[bytes]) -> None:
-        if hasattr(os, "waitid"):
+        if sys.platform != "win32" and hasattr(os, "waitid"):  # macOS has it from Python 3.13
             # Left unreaped, its pid cannot pass to a stranger before the group has been signalled.
             with contextlib.suppress(ChildProcessError):  # the application ignores SIGCHLD
                 os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)

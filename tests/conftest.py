@@ -3,6 +3,7 @@ import os
 import pytest
 
 _KEPT = ("PATH", "LANG", "LC_ALL", "SYSTEMROOT", "TMPDIR", "PYTEST_CURRENT_TEST")
+_KEPT += ("COMSPEC", "PATHEXT", "TEMP", "TMP")  # Windows
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +11,8 @@ def clean_environment(tmp_path_factory, monkeypatch):
     """No test, and no process that it starts, sees the real home or the real environment."""
     for name in set(os.environ) - set(_KEPT):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+    user = str(tmp_path_factory.mktemp("user"))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", user)
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ import threading
 import time
 from argparse import Namespace
 
+import psutil
+
 from peerbus.cli import output, serving
 from peerbus.transport.paths import private_dir, private_file, write_private
 
@@ -22,6 +24,8 @@ MAX_LOG = 4 << 20  # bytes in the log and in its one predecessor: some thousands
 _TRIM_PAUSE = 1.0  # seconds between looks at the log's size
 _START_PATIENCE = 120.0  # seconds; an agent's module may load a model
 _LAST_WORDS = 16 << 10  # bytes shown of a failed start: room for a long traceback
+# Windows has no sessions. A hidden console of its own keeps it from the user's Ctrl-C and closing window.
+_FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
 def start(args: Namespace) -> int:
@@ -36,34 +40,43 @@ def start(args: Namespace) -> int:
             stdout=log,
             stderr=log,
             start_new_session=True,
+            creationflags=_FLAGS,
         )
     try:
-        failure = _await_ready(args.home, child)
+        outcome = _await_ready(args.home, child)
     except BaseException:
         child.terminate()
         raise
-    if failure is None:
-        text = f"Serving {args.home} as pid {child.pid}; the log is {path}."
-        return output.report(args, {"pid": child.pid, "home": args.home, "log": path}, text)
+    if isinstance(outcome, int):
+        text = f"Serving {args.home} as pid {outcome}; the log is {path}."
+        return output.report(args, {"pid": outcome, "home": args.home, "log": path}, text)
     said = _tail(path, _LAST_WORDS, offset).decode(errors="replace").strip()
-    output.note(f"{said}\n`peerbus serve` did not start: {failure}.".lstrip())
+    output.note(f"{said}\n`peerbus serve` did not start: {outcome}.".lstrip())
     if args.json:
-        output.data({"pid": None, "home": args.home, "log": path, "reason": failure, "output": said})
+        output.data({"pid": None, "home": args.home, "log": path, "reason": outcome, "output": said})
     return output.REFUSED
 
 
-def _await_ready(home: str, child: subprocess.Popen[bytes]) -> str | None:
-    """None once it is ready, or else why it never will be."""
+def _await_ready(home: str, child: subprocess.Popen[bytes]) -> int | str:
+    """The server's pid once it is ready, or else why it never will be."""
     deadline = time.monotonic() + _START_PATIENCE
     while (code := child.poll()) is None:
-        if serving.call(home, "serving") == {"pid": child.pid, "ready": True}:
-            return None
+        answer = serving.call(home, "serving")
+        if answer and answer["ready"] and _is_ours(answer["pid"], child):
+            return int(answer["pid"])
         if time.monotonic() >= deadline:
             child.kill()
             child.wait()
             return f"it was not ready after {_START_PATIENCE:g} s, and was ended"
         time.sleep(serving.POLL)
     return f"it exited with code {code}" if code >= 0 else f"it died of signal {-code}"
+
+
+def _is_ours(pid: int, child: subprocess.Popen[bytes]) -> bool:
+    """On Windows, a virtual environment's `python` is a launcher, and the interpreter is its child."""
+    with contextlib.suppress(psutil.Error):
+        return child.pid in (pid, psutil.Process(pid).ppid())
+    return False
 
 
 def _tail(path: str, most: int, offset: int = 0) -> bytes:
@@ -85,6 +98,8 @@ def keep_log_bounded(home: str) -> None:
                         write_private(f"{path}.1", _tail(path, MAX_LOG))
                     finally:
                         os.truncate(path, 0)
+                        if os.path.samestat(os.fstat(1), os.stat(path)):  # Windows does not pass on append mode
+                            os.lseek(1, 0, os.SEEK_SET)
             time.sleep(_TRIM_PAUSE)
 
     threading.Thread(target=trim, name="peerbus log", daemon=True).start()

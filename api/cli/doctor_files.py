@@ -73,6 +73,8 @@ def modes(home: str) -> Iterator[Finding]:
 
 def _mode(path: str, *, secret: bool = True) -> Iterator[Finding]:
     """What is not `secret` may be readable: a person made it, and it holds no mail and no token."""
+    if sys.platform == "win32":  # access lists decide there, and the modes that it shows mean nothing
+        return
     try:
         found = os.stat(path)
     except FileNotFoundError:

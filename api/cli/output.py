@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import json
 import os
 import signal
@@ -20,10 +21,16 @@ def write(text: str, stream: TextIO | None = None, *, encoding: str | None = Non
     stream = stream or sys.stdout
     data = memoryview(text.encode(encoding or stream.encoding, "backslashreplace"))
     try:
+        if sys.platform == "win32" and stream.isatty():  # past the stream, a console reads bytes in its code page
+            stream.buffer.write(data)
+            stream.buffer.flush()
+            return True
         while data:  # unbuffered, so that nothing is left to fail at the interpreter's exit
             data = data[os.write(stream.fileno(), data) :]
-    except BrokenPipeError:
-        return False
+    except OSError as error:
+        if error.errno == errno.EPIPE or (sys.platform == "win32" and error.errno == errno.EINVAL):
+            return False
+        raise
     return True
 
 
@@ -72,6 +79,7 @@ def counted(number: int, noun: str) -> str:
 
 def die_of(number: int) -> NoReturn:
     """End as the signal itself would have. After a mere exit code, a shell's loop would carry on."""
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
+    if sys.platform != "win32":  # there it exits with 3, which means "timed out"
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
     sys.exit(128 + number)  # pid 1 is immune

@@ -96,15 +96,26 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
     if not sys.stdin.isatty():
         yield threading.Event().wait  # which nothing sets
         return
-    import termios
-    import tty
+    if sys.platform == "win32":
+        import msvcrt
 
-    def quits_within(seconds: float) -> bool:
-        return bool(select.select([0], [], [], seconds)[0]) and os.read(0, 1) in (b"q", b"Q", b"")
+        def quits_within(seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while not msvcrt.kbhit() and time.monotonic() < deadline:  # `select` takes only sockets
+                time.sleep(_FASTEST / 2)
+            return bool(msvcrt.kbhit()) and msvcrt.getwch() in "qQ"
 
-    before = termios.tcgetattr(0)
-    try:
-        tty.setcbreak(0)
         yield quits_within
-    finally:
-        termios.tcsetattr(0, termios.TCSAFLUSH, before)
+    else:
+        import termios
+        import tty
+
+        def quits_within(seconds: float) -> bool:
+            return bool(select.select([0], [], [], seconds)[0]) and os.read(0, 1) in (b"q", b"Q", b"")
+
+        before = termios.tcgetattr(0)
+        try:
+            tty.setcbreak(0)
+            yield quits_within
+        finally:
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)

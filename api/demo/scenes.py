@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
@@ -146,16 +147,21 @@ class Scenes:
 
     async def kill(self) -> None:
         self.out.scene("Another process is killed in mid-ask")
-        expect("the second process", "up" if await self.second.is_up() else "gone", "up")
+        old = await self.second.host_pid()
+        expect("the second process", "up" if old else "gone", "up")
         async with self.asking("builder", "Build the release.") as answers:
             await self.hear("builder")
-            old = await self.second.kill()
-            new = await self.second.start()
+            await self.second.kill()
+            await self.second.start()
+            new = await self.second.host_pid()
             self.out.blow("kill -9", f"pid {old} dies, pid {new} starts; alice waits on")
         self.answered(answers[0], f"Built, on attempt 2, in pid {new}.")
 
     async def restart(self) -> None:
         self.out.scene("A session restarts its own host, and carries on")
+        if sys.platform == "win32":
+            self.out.event("skipped", "a host cannot restart on Windows")
+            return
         async with self.asking("builder", "Upgrade yourself to version 2.") as answers:
             await self.hear("builder")
         [answer], records = answers, self.second.restarts()

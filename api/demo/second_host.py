@@ -45,8 +45,8 @@ async def main(folder: Path) -> None:
             restart_mode="exec",  # it stays the demo's child, and keeps the pipe that ties it to the demo
         ) as host:
             await host.session("builder", agent="builder")
-            os.write(1, b".")
-            await trio.lowlevel.wait_readable(0)
+            os.write(1, b"%d\n" % os.getpid())
+            await trio.to_thread.run_sync(os.read, 0, 1, abandon_on_cancel=True)  # Windows waits only for sockets
             scope.cancel()  # unlike leaving the block, this calls off a restart
             await trio.lowlevel.checkpoint()
 

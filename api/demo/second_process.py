@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import trio
 
@@ -22,8 +23,11 @@ class SecondProcess:
         self._output = folder / "output"
         self._process: trio.Process | None = None
 
-    async def start(self) -> int:
+    async def start(self) -> None:
         # A session of its own: Ctrl-C is for the demo, which then stops this process in good order.
+        apart: dict[str, Any] = {"start_new_session": True}
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         with open(self._output, "ab") as output, trio.CancelScope(shield=True):
             self._process = await trio.lowlevel.open_process(
                 [sys.executable, "-P", "-m", "peerbus.demo.second_host", str(self._folder)],
@@ -31,21 +35,18 @@ class SecondProcess:
                 stdout=subprocess.PIPE,
                 stderr=output,
                 cwd=self._folder,
-                start_new_session=True,
+                **apart,
             )
-        assert self._process
-        return self._process.pid
 
-    async def is_up(self) -> bool:
-        """Wait until its host runs. False if it exits instead."""
+    async def host_pid(self) -> int | None:
+        """Wait until its host runs. None if it exits instead. On Windows, our child may be only its launcher."""
         assert self._process and self._process.stdout
-        return bool(await self._process.stdout.receive_some(1))
+        return int(await self._process.stdout.receive_some() or 0) or None
 
-    async def kill(self) -> int:
+    async def kill(self) -> None:
         assert self._process
         self._process.kill()
         await self.stop()
-        return self._process.pid
 
     async def stop(self) -> None:
         """End it, and wait for the helper of any restart, which would write into the home."""

@@ -10,6 +10,9 @@ import importlib.util
 import os
 import sys
 import types
+from typing import TYPE_CHECKING
+
+assert sys.platform != "win32" or not TYPE_CHECKING  # A restart is refused there.
 
 
 def main(home: str, restart_id: str, *package_folders: str) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from peerbus.supervision import locks, processes
 from peerbus.supervision.restart import health, startup
@@ -17,6 +18,8 @@ from peerbus.supervision.restart.output import Output
 from peerbus.supervision.restart.plan import Patience, Plan
 from peerbus.supervision.restart.record import Phase, Record
 from peerbus.supervision.restart.redaction import Redactor
+
+assert sys.platform != "win32" or not TYPE_CHECKING  # A restart is refused there.
 
 # The previous helper frees the lock just after its last write. Only a suspended one takes this long.
 _LOCK_PATIENCE = 10

@@ -47,10 +47,12 @@ class Replacement:
     def cancel(self) -> None:
         self._cancelled = True
         self._changed.set()
-        if self._shielded and threading.current_thread() is threading.main_thread():
+        if sys.platform != "win32" and self._shielded and threading.current_thread() is threading.main_thread():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, self._shielded)
 
     def shield(self) -> None:
+        if sys.platform == "win32":
+            raise NotImplementedError
         # raise() signals the calling thread only, so there it stays pending. A signal from outside goes
         # to any thread that takes it, the watchdog for one, and still stops the process.
         if self._armed and not self._cancelled and threading.current_thread() is threading.main_thread():
@@ -84,6 +86,8 @@ class Replacement:
             _flush()
 
     def _exec(self) -> None:
+        if sys.platform == "win32":  # A restart is refused there.
+            raise NotImplementedError
         launch = self._launch
         with self._once:
             if self._cancelled:

@@ -111,7 +111,7 @@ def _destination(pid: int, descriptor: int, marker: Marker | None) -> str:
     with suppress(OSError, psutil.Error):
         if sys.platform == "linux":
             path = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-        else:
+        elif sys.platform == "darwin":
             process = psutil.Process(pid)
             files = (file.path for file in process.open_files() if file.fd == descriptor)
             path = next(files, None) or process.terminal() or ""

@@ -21,7 +21,7 @@ _LAST_WORDS = 0.2
 def open_destination(path: str) -> int:
     """Open a file or terminal to append to it, or the null device if it has gone."""
     try:
-        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOCTTY)
+        return os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOCTTY", 0))
     except OSError:
         return os.open(os.devnull, os.O_WRONLY)
 

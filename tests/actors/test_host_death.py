@@ -15,7 +15,7 @@ def run_and_kill(home, sends):
     command = [sys.executable, "-m", doomed_host.__name__, home]
     with subprocess.Popen(command, cwd=pathlib.Path(__file__).parents[2], stdout=subprocess.PIPE) as process:
         try:
-            assert process.stdout.readline() == b"running\n"
+            assert process.stdout.readline().strip() == b"running"
             lines = [process.stdout.readline() for _ in range(sends)]
         finally:
             process.kill()

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any
 
 import trio
 
@@ -32,10 +33,9 @@ class Process:
     @classmethod
     async def start(cls, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> Process:
         pipe = subprocess.PIPE
+        group: dict[str, Any] = {"start_new_session": True}  # Windows ignores it, and trio's types there omit it
         return cls(
-            await trio.lowlevel.open_process(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
-            )
+            await trio.lowlevel.open_process(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env, **group)
         )
 
     @property
