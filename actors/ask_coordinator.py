@@ -143,6 +143,8 @@ class AskCoordinator(BusActor):
             if key:
                 verify = lookups.existing if waiter.recorded else lookups.active
                 mailbox = verify(sessions.by_key(db, key), waiter.who).agent is None
+            elif not waiter.posting and not lookups.is_own_input(self.bus, wanted.ask or 0):
+                raise answers.not_asked()
             number = waits.find(db, key, wanted, mailbox)
             taken = None if number is None else waits.take(db, key, number, wanted.turn, mailbox)
             if taken is not None:

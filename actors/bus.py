@@ -19,7 +19,7 @@ from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.ask_coordinator import AskCoordinator
 from peerbus.actors.base import log
 from peerbus.actors.domain import ids, settings
-from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.mail import Peer, Post, Stale
 from peerbus.actors.rate_limiter import RateLimiter
 from peerbus.actors.restart_coordinator import RestartCoordinator
@@ -59,6 +59,7 @@ class Bus:
     ) -> None:
         self.runtime = runtime
         self.home = folder
+        self.pid = os.getpid()
         self.app = app
         self.agents = agents
         self.keywords = keywords
@@ -114,7 +115,7 @@ class Bus:
                     slot,
                     self.name,
                     self.app,
-                    os.getpid(),
+                    self.pid,
                     self.agents.names,
                     policy,
                     listener is not None,
@@ -280,10 +281,6 @@ def _last_word(message: object, reply: Reply[Any] | None) -> None:
         reply.set(uncertain(message.outgoing))
     elif reply is not None:
         reply.fail(disposed())
-
-
-def disposed() -> BusError:
-    return BusError("disposed", "the host has closed; what was accepted before is kept for the next one")
 
 
 async def _patiently(step: Callable[[], T], seconds: float) -> T:

@@ -14,11 +14,11 @@ from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import Peer
 from peerbus.actors.domain.records import RosterRow
-from peerbus.actors.domain.rulebook import Rulebook
+from peerbus.actors.domain.rulebook import FILE_ONLY, Rulebook
 from peerbus.actors.domain.rules import Scope
 from peerbus.actors.store import grants, sessions
 from peerbus.actors.store.database import Row
-from peerbus.actors.store.listing import END, Listing, few_are_owned
+from peerbus.actors.store.listing import END, Listing, correspondents, few_are_owned
 
 if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
@@ -42,7 +42,9 @@ class Directory:
         self._rules = rules
         self._caller = caller
         self._census = Census(bus)
-        self._everything = bus.settings.roster_scope == "all"
+        # A host's keywords are its application's, and not for a client that happens to use it.
+        self.settings = rules.limits(None if caller.app == bus.app else FILE_ONLY)
+        self._everything = self.settings.roster_scope == "all"
         self._has_grants = grants.any_from(bus.db, caller.key)
         self._listing = functools.partial(Listing, bus.db, caller.key if self._has_grants else None)
         self._granters = set() if caller.subagent else grants.workspace_apps(bus.db, caller.cwd)
@@ -63,6 +65,21 @@ class Directory:
             "unknown-target",
             f"no session that you may see has {shown(address)} as its id, id prefix or title; check the roster",
         )
+
+    def sender(self, address: str) -> str:
+        """Whom a wait names. Those who have written to the caller count as visible, and a full id need not exist."""
+        db = self._bus.db
+        if sessions.by_id(db, address) is not None:
+            return address
+        found = correspondents(db, self._caller.key, address, MAX_CANDIDATES + 1)
+        if len(found) > 1:
+            raise ambiguous(address, found)
+        try:
+            return found[0] if found else self.resolve(address)
+        except BusError as error:
+            if error.code == "unknown-target" and ids.is_session_id(address):
+                return address
+            raise
 
     def roster(self, limit: int | None, after: str | None) -> list[RosterRow]:
         """The caller, then live sessions, then stored ones, each group by id."""

@@ -8,7 +8,7 @@ from peerbus.actors import lookups
 from peerbus.actors import messages as m
 from peerbus.actors.census import Census
 from peerbus.actors.domain import checks, ids
-from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.mail import Peer, Profile, Stale, Who
 from peerbus.actors.session_proxy import SessionProxy
 from peerbus.actors.store import ownership, sessions, turns
@@ -73,6 +73,8 @@ def _reachable_owner(bus: Bus, peer: Peer, *, through_store: bool = False) -> Ho
 
 def open_session(router: Router, message: m.Open) -> Profile | None:
     bus, (id, details, _) = router.bus, message
+    if bus.sessions.ended:
+        raise disposed()
     if id == ids.CLI and details.agent is not None:
         raise checks.invalid(f"{ids.CLI} is the command line's mailbox and cannot have an agent; choose another id")
     known = sessions.by_id(bus.db, id)
@@ -88,9 +90,7 @@ def open_session(router: Router, message: m.Open) -> Profile | None:
         peer = sessions.save(db, id, app, details)
         if message.app is not None:
             ownership.introduce(db, message.app, bus.name)
-        runnable = bus.can_load(peer) or (
-            peer.agent is None and app is not None and app == bus.app and not bus.sessions.ended
-        )
+        runnable = bus.can_load(peer) or (peer.agent is None and app is not None and app == bus.app)
         owned = runnable and not peer.archived and sessions.own(db, peer.key, bus.name, pinned=True)
         if not owned and known is not None and known.version != peer.version and (peer.owner or details.agent):
             sessions.call_on(db, peer)
@@ -106,6 +106,7 @@ def attach(router: Router, message: m.Attach) -> Profile:
             raise lookups.unknown(message.id)
         with router.db as db:
             peer = sessions.by_id(db, message.id) or sessions.save(db, message.id, None, sessions.Details())
+    _reachable_owner(router.bus, peer)
     return sessions.profile(router.db, Who(peer.key, peer.id))
 
 
@@ -135,7 +136,7 @@ def _managed(bus: Bus, id: str) -> Peer:
     peer = lookups.exact(bus.db, id)
     if peer is None:
         raise lookups.unknown(id)
-    _reachable_owner(bus, lookups.ours(bus, peer), through_store=True)
+    _reachable_owner(bus, lookups.own(bus, peer), through_store=True)
     return peer
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import Peer, Who
-from peerbus.actors.store import sessions
+from peerbus.actors.store import receipts, sessions
 from peerbus.actors.store.database import Database
 
 if TYPE_CHECKING:
@@ -38,6 +38,18 @@ def active(peer: Peer | None, who: Who) -> Peer:
 
 def unknown(id: str) -> BusError:
     return BusError("unknown-target", f"there is no session {shown(id)}; check the id, or create it first")
+
+
+def own(bus: Bus, peer: Peer) -> Peer:
+    """Like `ours`, but not a mailbox of the command line, which any application may use and none manages."""
+    if bus.app is not None and peer.app is None:
+        raise BusError("unauthorized", f"{peer.id} is a mailbox of the command line; send to it from a session")
+    return ours(bus, peer)
+
+
+def is_own_input(bus: Bus, number: int) -> bool:
+    """Prompts have no sender, so only their target, while it exists, says which application may see them."""
+    return bus.app is None or receipts.target_app(bus.db, number & ~1) in (None, bus.app)
 
 
 def ours(bus: Bus, peer: Peer) -> Peer:

@@ -17,6 +17,7 @@ from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import NOTE, Committed, Peer, Post, Stale
 from peerbus.actors.domain.records import Message, Receipt
+from peerbus.actors.domain.settings import Settings
 from peerbus.actors.store import inbox, receipts, sessions, waits
 from peerbus.actors.store.database import Look
 from peerbus.supervision import Reply
@@ -60,9 +61,11 @@ class Router(BusActor):
         who = post.sender
         sender = lookups.active(self._peer(who.id, fresh=fresh), who) if who.key else None
         target = self._peer(post.address, fresh=fresh)
+        if target is not None and sender is None:
+            lookups.own(self.bus, target)
         if target is None:
             if sender is None:
-                self._check_size(post)
+                self._check_size(post, self.bus.settings)
                 raise lookups.unknown(post.address)
             self.forward(self.bus.allowlist, m.NeedsRules(post))
         elif post.key is not None and (first := inbox.by_key(self.db, post, target.key)):
@@ -77,18 +80,17 @@ class Router(BusActor):
             self._place(post, sender, target if fresh else self._peer(target.id, fresh=True))
         return None
 
-    def _check_size(self, post: Post) -> None:
+    @staticmethod
+    def _check_size(post: Post, settings: Settings) -> None:
         """For a message that goes no further. Any other is measured against its receiver's limit."""
-        if post.size > self.bus.settings.max_message_bytes:
-            raise checks.too_large("message", post.size, self.bus.settings.max_message_bytes)
+        if post.size > settings.max_message_bytes:
+            raise checks.too_large("message", post.size, settings.max_message_bytes)
 
     def _place(self, post: Post, sender: Peer | None, target: Peer | None) -> None:
         """Decide who gets a message for a session that is not live here."""
         if target is None:
             raise Stale
         bus, census = self.bus, Census(self.bus)
-        if sender is None and not post.deadline:
-            lookups.ours(bus, target)
         if target.owner is not None and not census.is_alive(target.owner):
             census.reap(target.owner)
             raise Stale
@@ -168,28 +170,19 @@ class Router(BusActor):
         if isinstance(request, m.Roster):
             return [] if caller.archived else directory.roster(request.limit, request.after)
         if isinstance(request, m.Resolve):
-            return self._sender_named(directory, request.address)
+            return directory.sender(request.address)
         lookups.active(caller, who)
         try:
             id = directory.resolve(request.address)
         except BusError:
-            self._check_size(request)
+            self._check_size(request, directory.settings)
             raise
         self.forward(self.ref, request._replace(address=id))
         return None
 
-    def _sender_named(self, directory: Directory, address: str) -> str:
-        """A session that is hidden, deleted or yet to come can be waited for by its full id."""
-        if sessions.by_id(self.db, address) is not None:
-            return address
-        try:
-            return directory.resolve(address)
-        except BusError as error:
-            if error.code == "unknown-target" and ids.is_session_id(address):
-                return address
-            raise
-
     def _status(self, message: m.Status) -> Receipt:
+        if not message.who.key and not lookups.is_own_input(self.bus, message.message):
+            return Receipt("unknown")
         return receipts.receipt(self.db, message.who.key, message.message)
 
     def _steering(self, message: m.Steering) -> list[Message]:

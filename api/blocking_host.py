@@ -27,6 +27,8 @@ from peerbus.supervision.supervisor import is_async
 
 Loop = Literal["asyncio", "trio"]
 
+_LOOP_END = 1.0  # seconds for the loop to wind down once the host has closed
+
 
 class SyncHost:
     """A `Host` whose methods block. Any thread may call them."""
@@ -148,20 +150,30 @@ def open_host_sync(
     ended: concurrent.futures.Future[None] = concurrent.futures.Future()
     leave: Reply[None] = Reply()
 
+    def end(error: BaseException | None) -> None:
+        if error is not None and not opened.done():
+            opened.set_exception(error)
+        elif error is not None and not ended.done():
+            ended.set_exception(error)
+            if isinstance(error, SystemExit):
+                exit_signal.send()
+        if not ended.done():
+            ended.set_result(None)
+
     async def main() -> None:
-        async with opening as host:
-            opened.set_result(host)
-            await leave.wait()
+        try:
+            async with opening as host:
+                opened.set_result(host)
+                await leave.wait()
+        except BaseException as error:
+            end(error)
+        end(None)  # here, since asyncio then waits for every thread that an agent has left running
 
     def run() -> None:
         try:
             run_on(loop or loop_for(agents if isinstance(agents, Mapping) else {}), main)
         except BaseException as error:
-            (ended if opened.done() else opened).set_exception(error)
-            if isinstance(error, SystemExit):
-                exit_signal.send()
-        if not ended.done():
-            ended.set_result(None)
+            end(error)
 
     def stop(_: object) -> None:
         if opened.exception() is None:
@@ -171,7 +183,7 @@ def open_host_sync(
     thread.start()
     try:
         bus = opened.result()._bus
-        with exit_signal.armed(bus.settings.allow_restart):
+        with exit_signal.armed(bus.settings.allow_restart and on_restart is None):
             yield SyncHost(Host(Caller(bus, blocking=True)))
     except KeyboardInterrupt:
         if opened.done() and opened.exception() is None:
@@ -179,7 +191,8 @@ def open_host_sync(
         raise
     finally:
         opened.add_done_callback(stop)  # also if Ctrl-C came while it was opening
-        thread.join()
+        ended.exception()
+        thread.join(_LOOP_END)
         if opened.exception() is None:
             opened.result()._bus.restarts.shield()
         ended.result()

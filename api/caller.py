@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from peerbus.actors import messages as m
-from peerbus.actors.bus import Bus, disposed
+from peerbus.actors.bus import Bus
 from peerbus.actors.domain import checks, ids
-from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.mail import FOLLOWUP, Committed, Filter, Post, Who
 from peerbus.actors.domain.records import Answer, Message, Sent
 from peerbus.supervision import ActorCrashed, ActorRef, ActorStopped, Reply
@@ -37,6 +38,8 @@ class Caller:
     def _check(self) -> None:
         if self.bus.root.ended:
             raise disposed()
+        if os.getpid() != self.bus.pid:
+            raise BusError("disposed", "a host does not survive a fork; open one in this process")
         if self.disposed:
             raise BusError("disposed", "this turn was cancelled or cut off, so its handles are dead; return from it")
         if self.blocking == (threading.get_ident() == self.bus.runtime.thread):

@@ -84,7 +84,7 @@ class Session(Details):
     async def reply(self, text: str, *, ask_id: str | None = None) -> Replied:
         """Answer a question that this session holds. `ask_id` is needed only if it holds several."""
         ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
-        request = m.Respond(self._profile.who, *checks.text(text), ask, self._turn if ask is None else None)
+        request = m.Respond(self._profile.who, *checks.text(text), ask, self._turn)
         replied: Replied = await self._caller.call(self._caller.bus.ask_coordinator, request)
         return replied
 

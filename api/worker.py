@@ -88,7 +88,7 @@ class FunctionWorker:
 
     def _start_thread(self, work: Callable[[], None]) -> None:
         try:
-            self.bus.runtime.borrow_thread(work)
+            self.bus.runtime.spawn_thread(f"peerbus {self.profile.who.id}", work)
         except RuntimeError as error:  # the system has no thread to spare
             self._on_end(None, error)
 

@@ -59,6 +59,8 @@ SIZES = {"16 B": 16, "1 KiB": 1024, "16 KiB": 16384}
 NATS = ["nats-py", NATS_SERVER]
 JETSTREAM = Case("JetStream", program("peers.nats:jetstream", "asyncio"), "ask", needs=NATS)
 IDLE = program("scenarios.idle", sessions=10_000)
+MCP_TOOLS = {"bus_send": "process", "bus_ask": "process", "bus_wait": "process", "bus_status": READ, "bus_roster": READ}
+DSH = program("scenarios.dsh", "blocking", stored=1123)
 COMMAND = program("scenarios.command_line", "blocking")
 
 ROWS = [
@@ -166,6 +168,34 @@ ROWS = [
         ],
         [Target("peerbus send", "<=", 5, ["python -c pass"])],
         weight=3,
+    ),
+    Row(
+        "hook",
+        "A hook with nothing to deliver",
+        [
+            Case("peerbus hook", program("scenarios.hooks", "blocking"), "after a tool", needs=["mcp"]),
+            Case("python -c pass", program("scenarios.command_line:bare_python", "blocking"), "pass", READ),
+        ],
+        [Target("peerbus hook", "<=", 4, ["python -c pass"])],
+        weight=5,
+    ),
+    Row(
+        "mcp",
+        "A tool call over MCP",
+        [
+            *(
+                Case(tool, program("scenarios.mcp", "blocking"), tool, kept, needs=["mcp"])
+                for tool, kept in MCP_TOOLS.items()
+            ),
+            Case("empty tool", program("scenarios.mcp:empty_tool", "blocking"), "call", READ, needs=["mcp"]),
+        ],
+        [Target(tool, "<=", 2, ["empty tool"]) for tool in MCP_TOOLS],
+    ),
+    Row(
+        "dsh",
+        "A `bus_send` inside DSH, with 1,123 stored sessions",
+        [Case("bus_send", DSH, "send", slow=True), Case("sessionPersistence.list()", DSH, "list", READ, slow=True)],
+        [Target("bus_send", "<=", 0.02, ["sessionPersistence.list()"])],
     ),
     Row(
         "durability",

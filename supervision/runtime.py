@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import logging
 import threading
 from collections import deque
@@ -139,12 +138,6 @@ class Runtime:
     def spawn_thread(self, name: str, function: Callable[[], object]) -> None:
         """Run `function` on a daemon thread: a thread cannot be stopped, so it must not block exit."""
         threading.Thread(target=self._context.copy().run, args=[function], name=name, daemon=True).start()
-
-    def borrow_thread(self, function: Callable[[], object]) -> None:
-        """Like `spawn_thread`, for short work: it reuses a thread that has been idle for a few seconds at most."""
-        trio.lowlevel.start_thread_soon(
-            functools.partial(self._context.copy().run, function), lambda done: done.unwrap()
-        )
 
     async def complete(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run a trio function to its end, even if the caller is cancelled meanwhile."""

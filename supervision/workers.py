@@ -10,6 +10,8 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import cast
 
+import trio
+
 from peerbus.supervision.child import ChildRef
 from peerbus.supervision.errors import ProcessFailed
 from peerbus.supervision.runtime import log
@@ -54,6 +56,15 @@ class TaskRef(ChildRef):
             self.exited(self._reason if self.state == "stopping" else error)
 
 
+def signal_group(process: subprocess.Popen[bytes] | trio.Process, *, force: bool) -> None:
+    """End a group's leader, which must not have been reaped yet, with all that it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)
+
+
 class ProcessRef(ChildRef):
     """A command in a process group of its own, so that what it started ends with it."""
 
@@ -87,11 +98,7 @@ class ProcessRef(ChildRef):
         self._signal(force=reason is not None)
 
     def _signal(self, *, force: bool) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
-            if sys.platform == "win32":
-                self._process.kill()
-            else:
-                os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
+        signal_group(self._process, force=force)
 
     def _end(self) -> None:
         self._signal(force=True)

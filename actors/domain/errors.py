@@ -14,6 +14,8 @@ class BusError(Exception):
     `ambiguous-target` and the members of an `ask-cycle`.
     """
 
+    __module__ = "peerbus"  # as tracebacks should name it
+
     def __init__(self, code: str, message: str, retry_after: float | None = None, sessions: Sequence[str] = ()) -> None:
         self.code = code
         self.message = message
@@ -23,6 +25,10 @@ class BusError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+def disposed() -> BusError:
+    return BusError("disposed", "the host has closed; what was accepted before is kept for the next one")
 
 
 def damaged(what: str) -> BusError:

@@ -31,7 +31,7 @@ def verdict(ending: Ending, max_bytes: int) -> Verdict:
     if ending.failure is not None:
         return Verdict("failed", reason=ending.failure)
     if not text or text.isspace():
-        instead = f": it returned a {ending.returned}" if ending.returned else ""
+        instead = f": its result has the type {ending.returned}" if ending.returned else ""
         return Verdict("failed", reason=f"the turn ended without giving any text{instead}")
     try:
         size = len(text) if text.isascii() else len(text.encode())
@@ -87,6 +87,10 @@ def is_settled(db: Database, ask: int) -> bool:
     return db.one("SELECT 1 FROM messages WHERE id = ?", (ask + 1,)) is not None
 
 
+def not_asked() -> BusError:
+    return BusError("no-pending-ask", "you asked no question with that id; use the ask id that ask gave")
+
+
 def target_of(db: Database, asker: int, ask: int) -> int:
     """Whom a session asked. Refuses an id that is not one of its own questions."""
     target = db.value(
@@ -95,7 +99,7 @@ def target_of(db: Database, asker: int, ask: int) -> int:
         (ask, asker),
     )
     if target is None:
-        raise BusError("no-pending-ask", "you asked no question with that id; use the ask id that ask gave")
+        raise not_asked()
     return int(target)
 
 

@@ -1,5 +1,6 @@
 """The store's side of a restart: the hold on the session that asked, and the notice that ends it."""
 
+import time
 from typing import NamedTuple
 
 from peerbus.actors.domain import ids
@@ -8,9 +9,12 @@ from peerbus.actors.domain.settings import Settings
 from peerbus.actors.store import inbox, sessions, turns, waits
 from peerbus.actors.store.answers import Verdict
 from peerbus.actors.store.database import Database, Row
-from peerbus.actors.store.schema import COMPLETED, FAILED, INBOX, OPEN, OWED, PASSED, QUEUED, RUNNING
+from peerbus.actors.store.schema import COMPLETED, FAILED, INBOX, OPEN, OWED, PASSED, QUEUED, RECEIVED, RUNNING
 
 _KEY = "restart:"
+_READING = 600  # seconds for which a mailbox, which has no turns, counts as acting on the notice that it took
+_JUST_READ = f"""SELECT key FROM messages WHERE target = ? AND sender = 0 AND kind = 'notice'
+    AND state = {RECEIVED} AND settled_at > ? ORDER BY id DESC LIMIT 1"""
 
 
 class Hold(NamedTuple):
@@ -39,14 +43,14 @@ def of(db: Database, session: int) -> Hold | None:
 
 
 def place(db: Database, session: int, host: str, continues: bool, restart: str) -> str | None:
-    """Hold a session. Returns the id of the restart whose notice its running turn was given, if any."""
+    """Hold a session. Returns the id of the restart whose notice it is acting on, if any."""
     db.run(
         "INSERT INTO holds VALUES (?, ?, ?, ?, ?)",
         Hold(session, host, waits.running_turn(db, session), continues, restart),
     )
     _mark(db, session, held=True)
     sql = f"SELECT key FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} AND kind = 'notice'"
-    key: str | None = db.value(sql, (session,))
+    key: str | None = db.value(sql, (session,)) or db.value(_JUST_READ, (session, time.time() - _READING))
     return key and key.removeprefix(_KEY)
 
 

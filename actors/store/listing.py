@@ -21,6 +21,14 @@ def few_are_owned(db: Database) -> bool:
     return db.one(f"SELECT 1 FROM sessions INDEXED BY owned WHERE owner NOT NULL LIMIT 1 OFFSET {_FEW}") is None
 
 
+def correspondents(db: Database, session: int, address: str, limit: int) -> list[str]:
+    """Ids of those with this id prefix, or else title, who have written to `session`."""
+    sql = """SELECT id FROM sessions s WHERE {} AND EXISTS (SELECT 1 FROM messages WHERE target = ?2 AND sender = s.key)
+        ORDER BY id LIMIT ?3"""
+    found = db.all(sql.format(f"id > ?1 AND id < ?1 || '{END}'"), (address, session, limit))
+    return [id for (id,) in found or db.all(sql.format("folded_title = ?1"), (sessions.fold(address), session, limit))]
+
+
 class Listing:
     """Unarchived sessions with `after < id < before`: all, or only those that have an owner.
 

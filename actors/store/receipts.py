@@ -42,6 +42,11 @@ def receipt(db: Database, session: int, number: int) -> Receipt:
     return Receipt(status, target, turn if outcome else None, outcome, reason, sent_at, settled_at, latency, text)
 
 
+def target_app(db: Database, number: int) -> str | None:
+    app: str | None = db.value("SELECT app FROM messages m JOIN sessions s ON s.key = target WHERE m.id = ?", (number,))
+    return app
+
+
 def batch_before(db: Database, after: int, cutoff: float) -> int | None:
     """The last id of the next batch of messages sent before `cutoff`."""
     sql = f"SELECT max(id) FROM (SELECT id FROM messages WHERE id > ? AND id < ? ORDER BY id LIMIT {_BATCH})"

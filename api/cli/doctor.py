@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.cli import doctor_files, doctor_mail, doctor_store, output, restart, tables
+from peerbus.cli import doctor_files, doctor_mail, doctor_store, install, output, restart, tables
 from peerbus.cli.finding import Finding
 
 # Each takes the home. One that cannot be carried out raises `BusError` or `OSError`.
@@ -21,6 +22,7 @@ CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
     ("hosts", doctor_mail.hosts),
     ("mail", doctor_mail.mail),
     ("restarts", restart.findings),
+    *((client, functools.partial(install.findings, client)) for client in install.CLIENTS),
 ]
 
 

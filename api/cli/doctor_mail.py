@@ -97,7 +97,7 @@ def _unhosted(found: Survey, row: SessionRow, has: str) -> Finding:
     if row.app != serving.APP:
         fix = f"Start the application {row.app} with the agent {row.agent}."
     elif running:
-        fix = f"Add [agents.{row.agent}] to the config, then `peerbus stop` and `peerbus serve --detach`."
+        fix = f"See that the config has [agents.{row.agent}], then `peerbus stop` and `peerbus serve --detach`."
     else:
         fix = "`peerbus serve --detach`."
     return Finding("problem", f"{has}, and {why}.", fix)

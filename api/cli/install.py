@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Protocol, cast
 
 from peerbus.cli import options
@@ -62,6 +62,5 @@ def run_uninstall(args: Namespace) -> int:
     return _wiring(args.client).uninstall(args)
 
 
-def findings(home: str) -> Iterator[Finding]:
-    for client in CLIENTS:
-        yield from _wiring(client).findings(home)
+def findings(client: str, home: str) -> Iterable[Finding]:
+    return _wiring(client).findings(home)

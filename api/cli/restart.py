@@ -53,6 +53,8 @@ def _host(args: Namespace) -> endpoints.Endpoint:
         hosts = [
             h for h in survey.live_hosts(args.home, db).values() if h.app == args.app and args.pid in (None, h.pid)
         ]
+    if not hosts and serving.is_restarting(args.home, args.app):
+        raise BusError("restart-in-progress", f"{shown(args.app)} is restarting just now; wait for its end")
     if not hosts:
         raise BusError("unknown-target", f"no such host of {shown(args.app)} is running; `peerbus top` lists the hosts")
     if len(hosts) > 1:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import sys
+import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,6 +25,8 @@ from peerbus.cli import agents, detach, output, serving
 from peerbus.host import Host, open_host
 from peerbus.local_agents import Agent
 from peerbus.supervision import Reply, locks
+
+_EXIT = 3.0  # seconds for exit handlers, once the host has closed
 
 
 def serve_arguments(parser: ArgumentParser) -> None:
@@ -87,6 +91,8 @@ class Server:
                     await self._leave.wait()
                 host._bus.restarts.call_off("`peerbus serve` was stopped")  # no effect once it has begun to leave
                 log.info("stopping; running turns get %g s to end", host.settings.close_timeout)
+            if not host._bus.restarts.left:  # a restart has its own watchdog
+                _exit_soon()
         finally:
             self._soon = None
 
@@ -111,6 +117,20 @@ class Server:
             log.warning("the config has no [agents.NAME]; `peerbus init` writes one that shows how")
         if self._args.json:
             output.data({"pid": os.getpid(), "home": host.home, "log": None})
+
+
+def _exit_soon() -> None:
+    """The host has closed. Threads that its agents left running must not keep the process alive."""
+
+    def leave() -> None:
+        log.warning("stopped, without waiting longer for the threads of agents")
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(output.DONE)
+
+    timer = threading.Timer(_EXIT, leave)
+    timer.daemon = True
+    timer.start()
 
 
 def _on_signals(shut_down: Callable[[], None]) -> None:

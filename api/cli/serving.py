@@ -9,6 +9,7 @@ from typing import Any
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import inspection
 from peerbus.cli import relay, survey
+from peerbus.supervision import restart
 from peerbus.transport import endpoints
 
 APP = "serve"
@@ -18,6 +19,12 @@ POLL = 0.02  # seconds between looks at a process that starts or ends: less than
 def lock_path(home: str) -> str:
     """Held for the whole life of the process."""
     return os.path.join(home, "locks", APP)
+
+
+def is_restarting(home: str, app: str = APP) -> bool:
+    """Whether a host of `app` is on its way out or in, and so may be missing just now."""
+    journal = restart.Journal(home)
+    return journal.is_watched() and any(record.active and record.app == app for record in journal.history()[0])
 
 
 def log_path(home: str) -> str:

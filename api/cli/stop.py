@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from peerbus.cli import options, output, serving
 from peerbus.supervision import locks, processes
 
-_PATIENCE = 30.0  # seconds; closing takes twice close_timeout at most, which is 10 by default
+_PATIENCE = 30.0  # seconds; closing takes twice close_timeout and 3 more at most, which is 13 by default
 
 
 def stop_arguments(parser: ArgumentParser) -> None:
@@ -22,10 +22,15 @@ def run_stop(args: Namespace) -> int:
     """
     deadline = time.monotonic() + args.timeout
     pid = None
-    while locks.is_held(serving.lock_path(args.home)) if pid is None else not processes.is_gone(pid):
-        if pid is None and (answer := serving.call(args.home, "stop")):
+    # Asked again and again: one that was already making way for a restart has a successor to stop too.
+    while (
+        serving.is_restarting(args.home)
+        or locks.is_held(serving.lock_path(args.home))
+        or (pid is not None and not processes.is_gone(pid))
+    ):
+        if answer := serving.call(args.home, "stop"):
             pid = answer["pid"]
-        elif time.monotonic() >= deadline:
+        if time.monotonic() >= deadline:
             what = (
                 f"`peerbus serve` (pid {pid}) is still closing" if pid else f"{serving.name(args.home)} does not answer"
             )

@@ -92,3 +92,16 @@ def test_the_doctor_reports_a_damaged_record_and_leaves_it(cli):
     (finding,) = cli.json("doctor", code=1)["findings"]
     assert "not valid JSON" in finding["cause"]
     assert record.read_text() == "{"
+
+
+def test_a_stop_in_the_gap_of_a_restart_stops_the_successor(cli, served):
+    old = served()
+    (cli.folder / "restarter.py").write_text(
+        f"import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n{RESTARTER}"
+    )
+    cli("send", "restarter", "notes")
+    until(lambda: processes.is_gone(old.pid))
+    stopping = cli.start("stop", "--json")
+    (cli.folder / "go").touch()
+    result = json.loads(cli.finish(stopping)[0])
+    assert result["stopped"] and result["pid"] != old.pid and processes.is_gone(result["pid"])

@@ -169,3 +169,13 @@ def test_the_ci_example_fails_when_its_agent_does_and_cleans_up(cli, diff, code,
     assert message in (err if code else out)
     assert "Stopped" in err
     assert os.listdir(scratch) == []
+
+
+def test_serve_ends_though_an_agent_left_a_thread_running(cli):
+    code = "import asyncio, threading\nasync def run(turn):\n await turn.reply('in')\n"
+    (cli.folder / "stuck.py").write_text(f"{code} await asyncio.to_thread(threading.Event().wait)")
+    cli.configure("close_timeout = 0", agent("stuck:run"))
+    server = cli.serve()
+    assert cli("ask", "extra", "hello") == "in"
+    server.terminate()
+    assert "without waiting" in cli.finish(server)[1]

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 import subprocess
-import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 import trio
+
+from peerbus.supervision.workers import signal_group
 
 _MAX_LINE = 64 << 20  # bytes: a tool call's update can carry a whole file, or an image
 _MAX_NOTE = 16 << 10  # bytes of a line that is not protocol; a longer one is dropped, since a cut could halve a secret
@@ -81,11 +80,7 @@ class Process:
 
     def _signal(self, *, force: bool) -> None:
         if not self._reaped:
-            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of zombies
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
+            signal_group(self._process, force=force)
 
     async def end(self, *, gently: bool) -> None:
         """Even under cancellation. `gently` lets it save its history first."""
