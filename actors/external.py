@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from peerbus.actors import lookups
-from peerbus.actors.domain import checks
+from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.mail import Ending, Inbox, Peer, Who
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store import answers, external, sessions, turns
@@ -97,6 +97,11 @@ def hand(bus: Bus, peer: Peer) -> tuple[Message, ...]:
 
 def confirm(bus: Bus, peer: Peer, numbers: list[int], turn: int) -> bool:
     return external.confirm(bus.db, peer.key, numbers, turn)
+
+
+def borrow_answer(bus: Bus, peer: Peer, ask: int) -> str:
+    external.borrow_answer(bus.db, peer.key, ask)
+    return ids.show(ask + 1)
 
 
 def give_back(bus: Bus, peer: Peer, numbers: list[int] | None, discard: str | None) -> None:

@@ -94,6 +94,10 @@ class ExternalSession(Session):
         numbers = [ids.parse(id) for id in message_ids]
         return bool(await self._step(external.confirm, numbers, checks.count(turn, "turn")))
 
+    async def borrow_answer(self, ask_id: str) -> str:
+        """Have the answer that `ask` has just returned queue again unless it is confirmed. Returns its id."""
+        return str(await self._step(external.borrow_answer, ids.parse(ask_id)))
+
     async def give_back(self, message_ids: Iterable[str] | None = None, *, discard: str | None = None) -> None:
         """The client does not have these (None: any) after all. They queue again, or go with a `discard` reason."""
         numbers = None if message_ids is None else [ids.parse(id) for id in message_ids]

@@ -95,6 +95,13 @@ def confirm(db: Database, key: int, numbers: list[int], turn: int) -> bool:
     return True
 
 
+def borrow_answer(db: Database, key: int, ask: int) -> None:
+    """Count the answer that an ask has just taken as unconfirmed, like what a wait takes."""
+    if (turn := waits.running_turn(db, key)) is not None:
+        sql = f"UPDATE messages SET state = {BORROWED}, turn = ? WHERE id = ? AND target = ? AND state = {RECEIVED}"
+        db.run(sql, (turn, ask + 1, key))
+
+
 def give_back(db: Database, key: int, numbers: list[int] | None, discard: str | None = None) -> None:
     """Return handed mail (None: all) to its place, or `discard` it with that reason."""
     numbers = _handed(db, key, numbers)

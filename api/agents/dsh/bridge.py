@@ -225,10 +225,13 @@ class Bridge:
         if message["op"] == "command":
             return await command.run(self.host, id, message["text"])
         name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
-        caller = self._drivers.get(id) or await ExternalSession.attach(self.host._caller, id)
-        result = await caller.call_tool(name, message.get("arguments"))
+        if driver := self._drivers.get(id):
+            result, taken = await driver.call_tool(name, message.get("arguments"))
+        else:
+            session = await ExternalSession.attach(self.host._caller, id)
+            result, taken = await session.call_tool(name, message.get("arguments")), []
         if result.error == "denied":
             raise BusError("denied", f"{result.data['message']}. In DSH: `/bus allow {id}`, typed in that session")
         if result.error is not None:
             raise BusError(result.error, result.data["message"])
-        return {**result.data, "summary": result.text}
+        return {**result.data, "summary": result.text, "peerbusIds": taken}

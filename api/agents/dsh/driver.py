@@ -38,7 +38,7 @@ class Driver:
         self._stirred = trio.Event()
         self._turn: int | None = None
         self._waits = 0
-        self._borrowed: set[str] = set()  # taken by `bus_wait`, and not yet in DSH's log
+        self._borrowed: set[str] = set()  # in a tool's result, and not yet in DSH's log
         self._gone = False
 
     def hear(self, event: Json) -> None:
@@ -82,23 +82,28 @@ class Driver:
             async with self._lock:
                 await self._catch_up()
 
-    async def call_tool(self, name: str, arguments: Any) -> ToolResult:
-        if name != "bus_wait":
-            await self.catch_up()
-            return await self.session.call_tool(name, arguments)
+    async def call_tool(self, name: str, arguments: Any) -> tuple[ToolResult, list[str]]:
+        """Also returns the ids of the mail in the result, which DSH must report once its log has that."""
+        await self.catch_up()
+        result = await (self._wait(arguments) if name == "bus_wait" else self.session.call_tool(name, arguments))
+        taken = [result.data["messageId"]] if result.data.get("received") else []
+        if name == "bus_ask" and not result.is_error and result.data["status"] != "pending":
+            with trio.CancelScope(shield=True):
+                taken = [await self.session.borrow_answer(result.data["askId"])]
+        self._borrowed.update(taken)
+        return result, taken
+
+    async def _wait(self, arguments: Any) -> ToolResult:
         # A wait takes only what is in the store, so DSH gives back what it has parked, and gets nothing meanwhile.
         self._waits += 1
         try:
             async with self._lock:
                 await self._link.call("recall", id=self.session.id)
                 await self._catch_up()
-            result = await self.session.call_tool(name, arguments)
+            return await self.session.call_tool("bus_wait", arguments)
         finally:
             self._waits -= 1
             self._stir()
-        if result.data.get("received"):
-            self._borrowed.add(result.data["messageId"])
-        return result
 
     async def _deliver(self) -> None:
         if messages := await self.session.hand():

@@ -165,7 +165,8 @@ export class Live {
     const flushed = flush && Promise.resolve().then(() => this.ctx.sessions.flush(this.agent.session)).catch(() => {})
     this.#reports = this.#reports.then(async () => {
       await flushed
-      if (attachment === this.#attachment || event.event === 'gone') this.tell({ op: 'event', id: this.agent.id, ...event })
+      const wanted = attachment === this.#attachment || event.event === 'gone'
+      if (wanted) this.tell({ op: 'event', id: this.agent.id, ...event })
     })
   }
 }

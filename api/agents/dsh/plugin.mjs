@@ -20,15 +20,15 @@ function hello(ctx, config) {
 
 // What can be known only once DSH has mounted everything.
 function surroundings(ctx) {
-  const server = ctx.get('webServer')
   const flags = ctx.get('webStartup')
+  const web = flags && ctx.get('webServer')
   return {
     pid: process.pid,
     cwd: ctx.get('profileContext').cwd,
     arguments: ctx.get('cmdlineArgs').get(),
     presets: ctx.get('agentPresets') !== undefined,
     driven: ['acpAppStartup', 'sdkAppStartup', 'headlessStartup'].some((service) => ctx.get(service)),
-    web: server && flags && { origin: server.getOrigin(), port: server.port, fixed: server.config.port, flag: flags.port },
+    web: web && { origin: web.getOrigin(), port: web.port, fixed: web.config.port, flag: flags.port },
   }
 }
 
@@ -46,7 +46,8 @@ export async function apply(ctx, config = {}) {
   let trouble // why the host is not running
 
   const complain = (text) => text !== trouble && console.error(`peerbus: ${(trouble = text)}`)
-  const announce = (agent) => child.tell({ op: 'live', session: stored.describeLive(ctx, agent), ours: ours.has(agent.id) })
+  const announce = (agent) =>
+    child.tell({ op: 'live', session: stored.describeLive(ctx, agent), ours: ours.has(agent.id) })
 
   function live(id) {
     if (stopping || !lives.has(id)) throw new Error('DSH is unloading it')
@@ -67,11 +68,11 @@ export async function apply(ctx, config = {}) {
       const output = {
         schema: { type: 'object', additionalProperties: true },
         render: (_, value) => [{ type: 'text', text: value.summary }],
-        presentationMeta: (_, value) => ({ peerbusIds: value.received ? [value.messageId] : [] }),
+        presentationMeta: (_, { peerbusIds }) => ({ peerbusIds }),
       }
       const execute = async (args, { agent, signal, parent }) => {
         const value = await call({ op: 'tool', name: tool.name, arguments: args }, agent, signal)
-        if (parent && !signal.aborted) lives.get(agent.id)?.took(output.presentationMeta(args, value).peerbusIds)
+        if (parent && !signal.aborted) lives.get(agent.id)?.took(value.peerbusIds)
         return value
       }
       ctx.effect(() => ctx.tools.register({ ...tool, output, execute }))

@@ -14,7 +14,8 @@ const BESIDE_PICKER = `file:///snapshot/node/node_modules/@deepseek-ai/dsh/node_
 export async function apply(ctx, { socket, web }) {
   if (web) {
     // The PyPI runtime's workspace controller cannot find this package by itself, and the page needs the controller.
-    registerHooks({ resolve: (name, context, next) => next(name, name === PICKER ? { ...context, parentURL: BESIDE_PICKER } : context) })
+    const resolve = (name, from, next) => next(name, name === PICKER ? { ...from, parentURL: BESIDE_PICKER } : from)
+    registerHooks({ resolve })
     await ctx.get('loader').create({ name: '@deepseek-ai/dsh-api-workspace-controller' })
   }
   const kept = {}
@@ -22,7 +23,8 @@ export async function apply(ctx, { socket, web }) {
     connection.on('error', () => {})
     createInterface({ input: connection }).on('line', async (line) => {
       const { code, given } = JSON.parse(line)
-      const run = async () => new AsyncFunction('ctx', 'kept', ...Object.keys(given), code)(ctx, kept, ...Object.values(given))
+      const run = async () =>
+        new AsyncFunction('ctx', 'kept', ...Object.keys(given), code)(ctx, kept, ...Object.values(given))
       const answer = await run().then((value) => ({ value }), (error) => ({ error: error.stack ?? String(error) }))
       connection.end(`${JSON.stringify(answer)}\n`)
     })

@@ -14,7 +14,7 @@ MOMENTS = {
         if (agent.id === id) { off(); await ctx.get('sessions').flush(agent.session); await act() }
         return next()
     })""",
-    "taken by a wait": """const off = ctx.on('tools/execute', async ({ agent }, next) => {
+    "taken by a tool": """const off = ctx.on('tools/execute', async ({ agent }, next) => {
         const result = await next()
         if (agent.id === id) { off(); await act() }
         return result
@@ -52,7 +52,7 @@ def test_the_host_dies_at_each_step(pair, world):
     for moment in MOMENTS:
         b = world.session(a.dsh, "b")
         at(moment, b, "process.kill(host, 'SIGKILL')")
-        if moment == "taken by a wait":
+        if moment == "taken by a tool":
             b.is_prompted().begins("bus_wait")
         send(a, b)
         b.hears()
@@ -79,11 +79,11 @@ def test_the_host_dies_with_a_steer_parked_and_an_ask_waiting(pair):
     has_no_more_mail(b)
 
 
-@pytest.mark.parametrize("moment", ["claimed", "taken by a wait"])
+@pytest.mark.parametrize("moment", ["claimed", "taken by a tool"])
 def test_dsh_dies_before_its_log_has_the_message(pair, moment):
     a, b = pair
     at(moment, b, KILL_DSH)
-    if moment == "taken by a wait":
+    if moment == "taken by a tool":
         b.is_prompted().begins("bus_wait")
     send(a, b)
     a.dsh.process.wait()
@@ -92,6 +92,20 @@ def test_dsh_dies_before_its_log_has_the_message(pair, moment):
     assert TEXT in b.hears()
     b.says()
     has_no_more_mail(b)
+
+
+def test_dsh_dies_before_its_log_has_the_answer_that_an_ask_took(pair):
+    a, b = pair
+    at("taken by a tool", a, KILL_DSH)
+    a.begins("bus_ask", target=b.id, text="a question")
+    b.hears()
+    b.answers(TEXT)
+    a.dsh.process.wait()
+    a.dsh.stop()
+    a.dsh.start()
+    assert TEXT in a.hears()
+    a.says()
+    has_no_more_mail(a)
 
 
 def test_both_die_when_only_dshs_log_knows_that_the_message_was_taken(pair, world):
