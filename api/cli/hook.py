@@ -35,6 +35,8 @@ def run_hook(args: Namespace) -> int:
     """Reads one event of Claude Code or Codex, as JSON, from standard input. It prints only fixed text,
     never a message, and does nothing if the bus cannot be reached.
     """
+    if sys.platform == "win32":  # a hook finds its server by their common parent, and there they have none
+        return output.DONE
     signal.signal(signal.SIGALRM, lambda *_: os._exit(output.DONE))
     signal.alarm(_LIMIT)
     try:
@@ -43,6 +45,7 @@ def run_hook(args: Namespace) -> int:
             raise ValueError("the session's id is not one that the bus takes")
         registry = Registry(args.home, os.getppid())
         if args.wake:
+            signal.alarm(0)
             return _wake(args.home, registry, event["session_id"])
         _report(args.home, registry, event)
     except relay.Unrelayed:
@@ -88,7 +91,6 @@ def _report(home: str, registry: Registry, event: dict[str, Any]) -> None:
 def _wake(home: str, registry: Registry, session: str) -> int:
     if os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "1":  # `claude -p` would wait for us
         return output.DONE
-    signal.alarm(0)
     give_up = time.monotonic() + _NO_SERVER
     while os.getppid() == registry.pid and time.monotonic() < give_up:  # it outlives a client that is killed
         try:

@@ -23,7 +23,6 @@ def _hooks(launch: Launch) -> dict[str, Any]:
     return {
         **dict.fromkeys(["SessionStart", "UserPromptSubmit", "Stop"], report_and_arm),
         "PreToolUse": {"matcher": f"{_TOOLS}__.*", **report},
-        "Notification": {"matcher": "idle_prompt", **report},
         **dict.fromkeys(["PostToolUse", "PostToolUseFailure", "StopFailure", "SessionEnd"], report),
     }
 

@@ -68,8 +68,6 @@ class Seat:
             case "Interrupt":
                 self._paused = True  # Codex holds its queue until the user's next prompt, and nudges would pile up
                 await self.session.end_turn(cancelled=True)
-            case "Notification":  # Claude Code has been at its prompt for a while
-                await self.session.end_turn(cancelled=True)
         return None
 
     async def _enter(self, event: Event, inbox: Inbox) -> None:

@@ -108,6 +108,8 @@ class CodingClient:
             parser.add_argument("--grant", action=BooleanOptionalAction, help=help)
 
     def install(self, args: Namespace) -> int:
+        if os.name == "nt":
+            raise BusError("invalid-argument", f"{self.title}'s hooks need a POSIX shell; run it and peerbus in WSL")
         if importlib.util.find_spec("mcp") is None:
             raise BusError("invalid-config", "the MCP SDK is missing; install it with: pip install 'peerbus[mcp]'")
         servers, hooks = map(SettingsFile, self.paths())

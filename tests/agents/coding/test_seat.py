@@ -92,7 +92,7 @@ async def test_a_turn_that_has_gone_quiet_is_told_once_and_again_at_its_end(home
         assert await client.is_due()
 
 
-@pytest.mark.parametrize(("name", "turn"), [("Stop", "2"), ("Interrupt", "1"), ("Notification", "1")])
+@pytest.mark.parametrize(("name", "turn"), [("Stop", "2"), ("Interrupt", "1"), ("StopFailure", "1")])
 async def test_a_question_is_never_answered_by_another_turn(home, name, turn):
     async with client_on(home) as client:
         asked = await client.peer.ask("a", "question", timeout=0)

@@ -213,10 +213,10 @@ class Machine:
         """Text that another session wrote, wherever a model got it other than as a tool's result."""
         return [
             text
-            for model in (self.claude_model, self.codex_model)
+            for name, model in (("claude", self.claude_model), ("codex", self.codex_model))
             for request in model.requests
             for text in (request.system, *(text_of(m["content"]) for m in request.messages if m["role"] != "assistant"))
-            if set(re.findall(r"from-(python|claude|codex)\b", text)) - {model.script.name}
+            if set(re.findall(r"from-(python|claude|codex)\b", text)) - {name}
         ]
 
     def close(self):

@@ -13,6 +13,13 @@ def greet():
     yield Call(TOOL + "bus_send", {"target": "python", "text": "from-claude hello"})
 
 
+def ready(agent):
+    """The session's row, once it has answered. A prompt in the client's first second would lack the tools."""
+    idle(agent)
+    assert agent.ask("claude", "from-python ready", timeout=PATIENCE).status == "answered"
+    return idle(agent)[0]
+
+
 def test_an_idle_session_answers_twenty_questions_in_a_row(machine, agent):
     machine.claude()
     (row,) = idle(agent)
@@ -27,7 +34,7 @@ def test_an_idle_session_answers_twenty_questions_in_a_row(machine, agent):
 
 def test_after_clear_calls_and_mail_belong_to_the_new_session(machine, agent):
     terminal = machine.claude()
-    (first,) = idle(agent)
+    first = ready(agent)
     machine.claude_mind.plans.update(before=greet, after=greet)
     terminal.type("do before")
     assert agent.wait(timeout=PATIENCE).sender == first.id
@@ -53,21 +60,18 @@ def test_a_steer_is_noticed_in_mid_turn_and_a_followup_gets_the_next(machine, ag
         yield "Changed course."
 
     terminal = machine.claude()
-    idle(agent)
+    ready(agent)
     machine.claude_mind.plans["work"] = work
     terminal.type("do work")
-    until(lambda: machine.claude_mind.read)
+    until(lambda: len(machine.claude_mind.read) == 2)
     assert nudges.STEER in str(seen[0].fresh)
     assert "> from-python change course" in seen[1].results[0].text
-    assert "> from-python afterwards" in machine.claude_mind.read[0]
+    assert "> from-python afterwards" in machine.claude_mind.read[1]
 
 
 def test_a_killed_session_keeps_its_mail_until_it_is_opened_again(machine, agent):
     terminal = machine.claude()
-    (row,) = idle(agent)
-    terminal.type("hello")
-    terminal.shows("Ready.")
-    idle(agent)
+    row = ready(agent)
     terminal.process.kill()
     until(lambda: not machine.ours(""))
     assert peers(agent, status="stored")
@@ -86,10 +90,9 @@ def test_a_question_whose_turn_fails_or_is_interrupted_fails_and_the_session_wak
         if "from-python hang" in str(request.results) and not thinking.is_set():
             thinking.set()
             interrupted.wait(PATIENCE)
-        return TAKE if nudges.MARK in request.text and request.tools else machine.claude_mind(request)
+        return machine.claude_mind(request)
 
     machine.claude_model.script = script
-    script.name = "claude"
     terminal = machine.claude()
     idle(agent)
     hung = agent.ask("claude", "from-python hang", timeout=0)
@@ -114,10 +117,28 @@ def test_a_prompt_typed_in_mid_turn_does_not_cost_the_asker_its_answer(machine, 
         return "from-claude finished" if "two" in str(request.results) else machine.claude_mind(request)
 
     machine.claude_model.script = script
-    script.name = "claude"
     terminal = machine.claude()
     idle(agent)
     assert agent.ask("claude", "from-python slow", timeout=PATIENCE).text == "from-claude finished"
+
+
+def test_a_second_question_during_a_long_turn_costs_neither_asker_its_answer(machine, agent):
+    later = []
+
+    def script(request):
+        if "from-python slow" in str(request.results):
+            (waker,) = until(lambda: len(wakers := machine.ours("hook --wake")) == 1 and wakers)
+            later.append(agent.ask("claude", "from-python second", timeout=0))
+            until(lambda: not waker.is_running())  # the turn has been quiet for long enough to be nudged
+            return Call("Bash", {"command": "echo worked"})
+        return "from-claude finished" if "worked" in str(request.results) else machine.claude_mind(request)
+
+    machine.claude_model.script = script
+    machine.claude()
+    ready(agent)
+    assert agent.ask("claude", "from-python slow", timeout=PATIENCE).text == "from-claude finished"
+    assert agent.wait(ask_id=later[0].ask_id, timeout=PATIENCE).text == "from-claude answers second"
+    machine.claude_model.wait_for(lambda request: nudges.WAKE_UNLESS_BUSY in str(request.fresh))
 
 
 def test_a_subagent_is_not_its_parent(machine, agent):
@@ -125,8 +146,7 @@ def test_a_subagent_is_not_its_parent(machine, agent):
         yield Call("Agent", {"description": "a task", "prompt": "do greet", "subagent_type": "general-purpose"})
 
     terminal = machine.claude()
-    idle(agent)
-    agent.ask("claude", "from-python ready", timeout=PATIENCE)
+    ready(agent)
     machine.claude_mind.plans.update(delegate=delegate, greet=greet)
     terminal.type("do delegate")
     machine.claude_model.wait_for(lambda request: "bus_send rejected (denied)" in str(request.results))
