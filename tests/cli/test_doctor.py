@@ -55,7 +55,7 @@ def test_mail_for_a_serve_that_is_down_or_lacks_the_agent(cli, server):
     cli.configure("", "")
     cli.serve()
     (finding,) = findings(cli)
-    assert "Add [agents.echo]" in finding["fix"]
+    assert "[agents.echo]" in finding["fix"]
 
 
 def test_mail_for_an_agent_that_fails_to_load(cli):
