@@ -47,7 +47,7 @@ def install_python(prefix):
         wheels = ["--platform", "win_amd64", "--python-version", PYTHON, "--only-binary", ":all:"]
         run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", packages, *wheels, *wanted)
         with open(packages / "trio" / "_core" / "_io_windows.py", "a") as file:
-            file.write("\nfrom wine_io import SelectIOManager as WindowsIOManager\n")
+            file.write("\nfrom wine_io import WineIOManager as WindowsIOManager\n")
         stamp.write_text(str(wanted))
     shutil.copy(HERE / "wine_io.py", packages)
     shutil.rmtree(packages / "peerbus", ignore_errors=True)

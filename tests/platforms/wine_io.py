@@ -1,36 +1,33 @@
-"""What `wine.py` puts in place of trio's Windows back end, which needs socket calls that Wine lacks.
+"""What `wine.py` changes in trio's Windows back end, whose way of waiting for sockets Wine lacks.
 
-On Windows the bus waits for no socket, so this only has to serve trio's own wake-up socket.
+On Windows the bus waits for no socket, so this only has to serve trio's own wake-up socket. A thread does
+that; the completion port, which serves all else, is trio's own.
 """
 
 import select
+import threading
+from collections import deque
+from contextlib import suppress
 
 from trio import _core
-from trio._core._wakeup_socketpair import WakeupSocketpair
+from trio._core import _io_windows
+
+_io_windows._get_underlying_socket = lambda sock, which=None: sock.fileno()
 
 
-class SelectIOManager:
+class WineIOManager(_io_windows.WindowsIOManager):
     def __init__(self):
-        self._wakeup = WakeupSocketpair()
-        self._readers = {}
-
-    def statistics(self):
-        return None
+        super().__init__()
+        self._readers, self._ready, self._closing = {}, deque(), threading.Lock()
 
     def close(self):
-        self._wakeup.close()
+        with self._closing:
+            super().close()
 
-    def force_wakeup(self):
-        self._wakeup.wakeup_thread_and_signal_safe()
-
-    def get_events(self, timeout):
-        return select.select([self._wakeup.wakeup_sock, *self._readers], [], [], timeout)[0]
-
-    def process_events(self, events):
-        for sock in events or ():  # a guest run begins with 0
-            if sock is self._wakeup.wakeup_sock:
-                self._wakeup.drain()
-            elif task := self._readers.pop(sock, None):
+    def process_events(self, received):
+        super().process_events(received)
+        while self._ready:
+            if task := self._readers.pop(self._ready.popleft(), None):
                 _core.reschedule(task)
 
     async def wait_readable(self, sock):
@@ -39,4 +36,14 @@ class SelectIOManager:
             return _core.Abort.SUCCEEDED
 
         self._readers[sock] = _core.current_task()
+        threading.Thread(target=self._watch, args=(sock,), daemon=True).start()
         await _core.wait_task_rescheduled(abort)
+
+    def _watch(self, sock):
+        with suppress(OSError, ValueError):  # the run has ended, and closed the socket
+            while not select.select([sock], [], [], 1)[0]:
+                pass
+        self._ready.append(sock)
+        with self._closing:
+            if self._iocp is not None:
+                self.force_wakeup()
