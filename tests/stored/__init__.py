@@ -1,0 +1,1 @@
+"""Homes as each store format wrote them. Every later version must open them whole; never write one again."""
