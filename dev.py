@@ -23,7 +23,7 @@ SOURCE = ("api", "actors", "supervision", "transport")
 # Each task: the extras that it needs, and its commands. The last command gets the arguments.
 TASKS = {
     "demo": ("", [[PYTHON, "-m", "peerbus", "demo"]]),
-    "test": ("test", [[PYTHON, "-m", "pytest"]]),
+    "test": ("test", [[PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4"]]),
     "clients": ("test", [[PYTHON, "-m", "tests.clients"]]),
     "check": (
         "test,lint",

@@ -149,7 +149,7 @@ def locked(home):
 
 def write_config(home, text):
     home.mkdir(mode=0o700, exist_ok=True)
-    (home / "config.toml").write_text(text)
+    (home / "config.toml").write_text(text, "utf-8")
 
 
 @pytest.fixture

@@ -67,9 +67,10 @@ async def test_waits_that_time_out_around_the_arrival_of_mail_take_each_message_
     chance, taken = random.Random(1), []
 
     async def read(bob):
+        # The last limit outlasts a tick of Windows's clock, within which all the others are due at once.
         while len(taken) < 300:
             with contextlib.suppress(TimeoutError):
-                taken.append((await limited(bob.wait(), chance.choice([0, 1e-9, 1e-4, 1e-3]))).text)
+                taken.append((await limited(bob.wait(), chance.choice([0, 1e-9, 1e-4, 1e-3, 0.02]))).text)
 
     async with peerbus.open_host(home, **lenient()) as host, asyncio.TaskGroup() as group:
         ann, bob = await host.session("ann"), await host.session("bob")

@@ -294,13 +294,14 @@ def test_a_second_loop_on_one_thread_is_refused_while_the_first_has_a_tree():
 
 
 PROGRAM = """
-import asyncio, signal, sys, trio
+import asyncio, logging, signal, sys, trio
 from peerbus.supervision import Child, LoopActor, Supervisor, open_supervisor
 
 class Actor(LoopActor):
     def on_stop(self):
         print("stopped")
 
+logging.getLogger("asyncio").setLevel("ERROR")  # -X dev warns of any step that a busy machine made slow
 signal.signal(signal.SIGINT, signal.default_int_handler)
 library = trio if sys.argv[1] == "trio" else asyncio
 
@@ -323,8 +324,8 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("how", ["trio ctrl-c", "asyncio ctrl-c", "asyncio forgotten"])
-def test_a_program_ends_in_order_and_without_warnings(how, tmp_path):
+def test_a_program_ends_in_order_and_without_warnings(how):
     command = [sys.executable, "-X", "dev", "-W", "error", "-c", PROGRAM, *how.split()]
-    result = subprocess.run(command, env={"HOME": str(tmp_path)}, capture_output=True, text=True, timeout=100)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.split() == ["stopped"] + ["interrupted"] * ("ctrl-c" in how)

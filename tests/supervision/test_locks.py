@@ -12,6 +12,8 @@ import pytest
 
 from peerbus.supervision import locks
 
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes and no fork")
+
 
 @pytest.fixture
 def path(tmp_path: Path) -> Iterator[str]:
@@ -56,6 +58,7 @@ def test_probes_and_failed_attempts_never_drop_the_lock(path: str) -> None:
     assert not held_as_others_see_it(path)
 
 
+@posix_only
 def test_the_file_is_private_empty_and_permanent(path: str) -> None:
     assert not locks.is_held(path)
     assert not Path(path).parent.exists()
@@ -69,11 +72,12 @@ def test_the_file_is_private_empty_and_permanent(path: str) -> None:
 def test_a_holder_keeps_others_out_until_it_dies_and_no_descriptor_leaks(path: str) -> None:
     with other_process(path, "print(locks.acquire(path)); input()") as (_, line):
         assert line == "True"
-        before = psutil.Process().num_fds()
+        count = psutil.Process().num_handles if sys.platform == "win32" else psutil.Process().num_fds
+        before = count()
         for _ in range(100):
             assert locks.is_held(path)
             assert not locks.acquire(path)
-        assert psutil.Process().num_fds() == before
+        assert count() == before
     assert not locks.is_held(path)
     assert locks.acquire(path)
 
@@ -86,6 +90,7 @@ def test_a_busy_prober_is_not_taken_for_a_holder(path: str) -> None:
             assert not locks.is_held(path)
 
 
+@posix_only
 def test_a_forked_child_holds_nothing_and_frees_nothing(path: str) -> None:
     code = """
 locks.acquire(path)

@@ -137,11 +137,9 @@ async def test_an_error_in_a_tasks_clean_up_is_logged(caplog):
     assert [record.exc_info[0] for record in caplog.records] == [Boom]
 
 
-def test_the_example_runs(tmp_path):
+def test_the_example_runs():
     example = pathlib.Path(__file__).parents[2] / "examples" / "supervise_workers.py"
-    result = subprocess.run(
-        [sys.executable, "-W", "error", example], env={"HOME": str(tmp_path)}, capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-W", "error", example], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert [line.split() for line in result.stdout.splitlines()[-4:]] == [
         ["counter", "running", "restarts=1"],
