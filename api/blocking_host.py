@@ -5,13 +5,10 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import contextvars
-import functools
-import inspect
-import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import trio
 
@@ -19,13 +16,12 @@ from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
 from peerbus.blocking import SyncSession, blocking, finish
 from peerbus.caller import Caller
+from peerbus.exit_signal import ExitSignal
 from peerbus.host import Host, Path, open_host
 from peerbus.local_agents import Agent
-from peerbus.per_session_agent import PerSession
+from peerbus.loops import Loop, loop_for, run_on
 from peerbus.supervision import ChildInfo, Reply
 from peerbus.supervision.supervisor import is_async
-
-Loop = Literal["asyncio", "trio"]
 
 _LOOP_END = 1.0  # seconds for the loop to wind down once the host has closed
 
@@ -73,25 +69,6 @@ class SyncHost:
     kill = blocking(Host.kill)
 
 
-def loop_for(agents: Mapping[str, Agent]) -> Loop:
-    """asyncio, which most async code needs, unless an agent's module uses trio and not asyncio."""
-    for agent in agents.values():
-        code: Any = agent.factory if isinstance(agent, PerSession) else agent
-        code = inspect.unwrap(code.func if isinstance(code, functools.partial) else code)
-        names = getattr(code, "__globals__", None) or getattr(inspect.getmodule(code), "__dict__", {})
-        if "trio" in names and "asyncio" not in names:
-            return "trio"
-    return "asyncio"
-
-
-def run_on(loop: Loop, main: Callable[[], Any]) -> Any:
-    if loop == "trio":
-        return trio.run(main)
-    import asyncio
-
-    return asyncio.run(main())
-
-
 def _in_thread(function: Callable[[], object]) -> Awaitable[object] | object:
     """Off the host's thread, where the application's blocking code and handles work."""
     if is_async(function):
@@ -101,30 +78,6 @@ def _in_thread(function: Callable[[], object]) -> Awaitable[object] | object:
         if trio.lowlevel.in_trio_task()
         else sys.modules["asyncio"].to_thread(function)
     )
-
-
-class _ExitSignal:
-    """Raises `SystemExit` in a blocked main thread. Only a signal can; SIGURG is one that nobody else wants."""
-
-    _armed = False
-
-    @contextlib.contextmanager
-    def armed(self, wanted: bool) -> Iterator[None]:
-        if sys.platform == "win32" or not wanted or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before = signal.signal(signal.SIGURG, lambda *_: sys.exit() if self._armed and self._sent else None)
-        self._armed, self._sent = True, False
-        try:
-            yield
-        finally:
-            self._armed = False
-            signal.signal(signal.SIGURG, before)
-
-    def send(self) -> None:
-        if sys.platform != "win32" and self._armed:
-            self._sent = True
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
 
 @contextlib.contextmanager
@@ -145,7 +98,7 @@ def open_host_sync(
         raise checks.invalid(f"loop must be 'asyncio' or 'trio', not {shown(loop)}")
     hook = (lambda: _in_thread(on_restart)) if callable(on_restart) else on_restart
     opening = open_host(home, app=app, agents=agents, on_restart=hook, **settings)
-    exit_signal = _ExitSignal()
+    exit_signal = ExitSignal()
     opened: concurrent.futures.Future[Host] = concurrent.futures.Future()
     ended: concurrent.futures.Future[None] = concurrent.futures.Future()
     leave: Reply[None] = Reply()

@@ -20,10 +20,10 @@ from peerbus.actors.base import log
 from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
-from peerbus.blocking_host import Loop, loop_for, run_on
 from peerbus.cli import agents, detach, output, serving
 from peerbus.host import Host, open_host
 from peerbus.local_agents import Agent
+from peerbus.loops import Loop, loop_for, run_on
 from peerbus.supervision import Reply, locks
 
 _EXIT = 3.0  # seconds for exit handlers, once the host has closed
