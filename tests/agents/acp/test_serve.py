@@ -11,8 +11,8 @@ import peerbus
 from peerbus.actors.domain import config
 from peerbus.actors.home import ConfigFile
 from peerbus.agents.acp import acp_agent
-from peerbus.blocking_host import loop_for
 from peerbus.cli.init import template
+from peerbus.loops import loop_for
 from peerbus.supervision.processes import is_gone
 from tests.cli.support import until
 from tests.support import refused, write_config
