@@ -105,18 +105,24 @@ def playwright():
     return _pip(f"playwright-{PLAYWRIGHT_VERSION}-{sys.implementation.cache_tag}", f"playwright=={PLAYWRIGHT_VERSION}")
 
 
-def chromium():
-    """The system's Chromium. Only root can install Debian's."""
-    if not shutil.which("chromium") and os.geteuid() == 0 and shutil.which("apt-get"):
-        print("Installing Debian's chromium ...", file=sys.stderr, flush=True)
-        for arguments in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
+def _system(name):
+    """A program of the system's. Only root can install Debian's."""
+    if not shutil.which(name) and os.geteuid() == 0 and shutil.which("apt-get"):
+        print(f"Installing Debian's {name} ...", file=sys.stderr, flush=True)
+        for arguments in (["update"], ["install", "--yes", "--no-install-recommends", name]):
             subprocess.run(["apt-get", "-qq", *arguments], check=True, stdout=subprocess.DEVNULL)
-    found = shutil.which("chromium")
+    found = shutil.which(name)
     if not found:
-        raise FileNotFoundError("these tests need `chromium` on PATH: install your system's package of that name")
+        raise FileNotFoundError(f"these tests need `{name}` on PATH: install your system's package of that name")
     return Path(found)
 
 
+def chromium():
+    return _system("chromium")
+
+
 def install_all():
+    for name in ("git", "tmux"):
+        _system(name)
     for tool in (dsh, claude, codex, playwright, chromium):
         tool()
