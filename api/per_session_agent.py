@@ -20,7 +20,7 @@ from peerbus.caller import Caller
 from peerbus.session import Session
 from peerbus.supervision import Reply
 from peerbus.supervision.supervisor import is_async
-from peerbus.supervision.tasks import Task
+from peerbus.supervision.tasks import Cancelled, Task
 from peerbus.worker import FunctionWorker, TurnFunction, describe
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class PerSessionWorker(FunctionWorker):
         self._holding = False
         for caller in self._session.callers:
             caller.dispose()
-        if error is not None and (self._entered or not self._closing):
+        if error is not None and not (self._closing and (isinstance(error, Cancelled) or not self._entered)):
             log.error("the factory of %s raised", self.profile.who.id, exc_info=error)
         if not self._closing:
             self._report(Loaded(self, describe(error) if error else "its factory ended by itself"))

@@ -52,6 +52,17 @@ class Answered(NamedTuple):
 Notice = Look | Offer | Answered
 
 
+def exists(home: str) -> bool:
+    """Whether a home has a store. One that may not be looked at is an error, not an empty home."""
+    try:
+        os.stat(os.path.join(home, FILE))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise BusError("store-failed", f"{home} cannot be read: {error.strerror}; is it another user's?") from None
+    return True
+
+
 def failed(error: Exception) -> BusError:
     return BusError("store-failed", f"the store could not be used ({error}); check the disk, then run `peerbus doctor`")
 

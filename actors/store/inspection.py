@@ -44,7 +44,7 @@ def reading(home: str) -> Iterator[Database]:
     path = os.path.join(home, database.FILE)
     try:
         try:
-            db = Reader(path) if os.path.exists(path) else Database(":memory:")
+            db = Reader(path) if database.exists(home) else Database(":memory:")
         except _Blank:
             db = Database(":memory:")
         with contextlib.closing(db):

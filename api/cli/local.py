@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 def run(home: str, work: Callable[[Host], Awaitable[T]], *, create: bool = False) -> T:
     """Unless it may `create` the home, work on one that is not there is done on an empty stand-in."""
-    exists = any(os.path.exists(os.path.join(home, name)) for name in (database.FILE, CONFIG))
+    exists = database.exists(home) or os.path.exists(os.path.join(home, CONFIG))
     with contextlib.nullcontext(home) if create or exists else tempfile.TemporaryDirectory() as folder:
         results, signals = trio.run(_interruptibly, folder, work)
     return results[0] if results else output.die_of(signals[0])

@@ -43,8 +43,9 @@ def note(text: str) -> None:
 
 
 def body(text: str) -> bool:
-    """A message's text: made safe for a terminal, and byte for byte anywhere else."""
-    return say(text.removesuffix("\n")) if sys.stdout.isatty() else write(text, encoding="utf-8")
+    """A message's text, ending in a line feed: made safe for a terminal, and byte for byte anywhere else."""
+    text = text.removesuffix("\n")
+    return say(text) if sys.stdout.isatty() else write(f"{text}\n", encoding="utf-8")
 
 
 def data(value: object) -> bool:

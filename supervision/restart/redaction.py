@@ -14,6 +14,8 @@ _SHORTEST = 4
 # From this length a match is no accident, so it counts inside a longer word, and for a part of a value.
 _DISTINCT = 8
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# A server may print a login address, with a secret that it has just made up.
+_QUERY_VALUE = re.compile(r"""(?<=[?&#])([\w.-]+=)[^\s&#'"]+""")
 
 
 class Redactor:
@@ -32,7 +34,8 @@ class Redactor:
 
     def __call__(self, output: bytes) -> str:
         """Plain text without secrets or control codes. Pass whole lines, so that no secret is cut in two."""
-        return self._pattern.sub(lambda match: self._names[match[0]], _plain(output))
+        text = self._pattern.sub(lambda match: self._names[match[0]], _plain(output))
+        return _QUERY_VALUE.sub(r"\1<hidden>", text)
 
 
 def _plain(output: bytes) -> str:

@@ -58,6 +58,9 @@ class Shell:
         """Its output and its error output, once it has ended with `code`."""
         out, err = ((data or b"").decode() for data in child.communicate(stdin, timeout=PATIENCE))
         assert child.returncode == code, (child.returncode, out, err)
+        if child.args[len(COMMAND) :][:1] in (["ask"], ["wait"]) and out and "--json" not in child.args:
+            assert out.endswith("\n")
+            out = out[:-1]  # the message's own text
         return out, err
 
     def run(self, *words, code=0, stdin=None, **options):

@@ -5,6 +5,7 @@ import os
 import signal
 import termios
 
+import pytest
 from rich.console import Console
 
 import peerbus
@@ -129,3 +130,10 @@ def test_following_misses_neither_a_late_commit_nor_the_answer_to_an_old_questio
         desk.reply("at last")
         assert [entry.text for entry in traffic.since(db)] == ["late", "at last"]
         assert list(traffic.since(db)) == []
+
+
+@pytest.mark.parametrize("command", ["log", "sessions", "roster"])
+def test_a_home_that_cannot_be_looked_into_is_not_taken_for_an_empty_one(cli, command):
+    cli.home.mkdir()
+    (cli.home / "bus.db").symlink_to("bus.db")  # fails for root too, unlike another user's folder
+    assert cli.refusal(command) == "store-failed"

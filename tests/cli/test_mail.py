@@ -13,7 +13,8 @@ HOSTILE = "[bold red]x[/] \x1b]0;title\x07 :smile: é\r\n\n"
 
 
 def test_an_answer_reaches_a_pipe_byte_for_byte_and_a_terminal_as_text(cli, server):
-    assert cli.run("ask", "echo", "-", stdin=HOSTILE.encode(), env={"PYTHONIOENCODING": "ascii"}) == (HOSTILE, "")
+    asking = cli.start("ask", "echo", "-", env={"PYTHONIOENCODING": "ascii"})
+    assert asking.communicate(HOSTILE.encode()) == (HOSTILE.encode(), b"")
     with cli.on_terminal("ask", "echo", HOSTILE) as (child, screen, _):
         assert screen("é").startswith(r"[bold red]x[/] \x1b]0;title\x07 :smile: é")
         cli.finish(child)
