@@ -19,10 +19,18 @@ class WineIOManager(_io_windows.WindowsIOManager):
     def __init__(self):
         super().__init__()
         self._readers, self._ready, self._closing = {}, deque(), threading.Lock()
+        self._watched = set()
 
     def close(self):
         with self._closing:
             super().close()
+
+    def get_events(self, timeout):
+        # Ahead of the thread: a test's clock would jump while a wake-up is on its way.
+        if (waiting := list(self._readers)) and (ready := select.select(waiting, [], [], 0)[0]):
+            self._ready += ready
+            self.force_wakeup()
+        return super().get_events(timeout)
 
     def process_events(self, received):
         super().process_events(received)
@@ -36,13 +44,16 @@ class WineIOManager(_io_windows.WindowsIOManager):
             return _core.Abort.SUCCEEDED
 
         self._readers[sock] = _core.current_task()
-        threading.Thread(target=self._watch, args=(sock,), daemon=True).start()
+        if sock not in self._watched:
+            self._watched.add(sock)
+            threading.Thread(target=self._watch, args=(sock,), daemon=True).start()
         await _core.wait_task_rescheduled(abort)
 
     def _watch(self, sock):
         with suppress(OSError, ValueError):  # the run has ended, and closed the socket
             while not select.select([sock], [], [], 1)[0]:
                 pass
+        self._watched.remove(sock)  # first, so that the task which this wakes starts a new thread
         self._ready.append(sock)
         with self._closing:
             if self._iocp is not None:
