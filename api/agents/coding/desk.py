@@ -119,7 +119,7 @@ class Desk:
     async def _serve(self, host: Host) -> None:
         self._host, self._name = host, host._bus.name
         service.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
-        _prune(self._registry.folder)
+        _prune(self._registry)
         self._registry.add(SERVER, self._name)
         try:
             async with trio.open_nursery() as self._nursery:
@@ -141,6 +141,8 @@ class Desk:
             for id in opened:
                 with contextlib.suppress(BusError):  # one session's trouble must not keep the others off
                     await self._seat(id)
+            for cwd in {seat.session.cwd for seat in self._seats.values()}:  # a killed client passed nothing on
+                await self._pass_title_on(cwd)
 
     def _workspace(self, id: str) -> str | None:
         """A session that no hook has placed has none: the server's own folder may be another session's."""
@@ -153,13 +155,13 @@ class Desk:
         if seat is not None:
             try:
                 if (await seat.session.inbox()).owner is None:
-                    await self._host.session(id)
+                    await self._host.session(id, title=self.client)  # with no owner, it may have passed for closed
                 if seat.session.cwd is not None or self._workspace(id) is None:
                     return seat
             except BusError as error:
                 if error.code != "unauthorized":  # else it was deleted, and joins anew
                     raise
-            seat.close()
+            self._seats.pop(id).close()
         session = await ExternalSession.open(
             self._host, id, details(None, self.client, self._workspace(id), None, None)
         )
@@ -181,7 +183,7 @@ class Desk:
         inbox = await seat.session.inbox()
         if inbox.owner != self._name and inbox.owner in self._registry.names(SERVER):
             await self._host.release(seat.session.id)
-            await self._host.session(seat.session.id)
+            await self._host.session(seat.session.id, title=self.client)
             if inbox.turn is not None:
                 await seat.session.begin_turn()
 
@@ -236,19 +238,28 @@ class Desk:
         raise BusError("moved", "this server does not have that session")
 
     async def _wake(self, _: object, request: service.Request) -> str | None:
-        seat = self._seats.get(request["session"])
-        if seat is None or trio.current_time() < self._wakeable_at:
-            raise BusError("moved", "this server cannot wake that session yet")
-        return await seat.nudge()
+        """Any answer but `moved` ends the hook, and an idle client starts no other."""
+        id = request["session"]
+        seat = self._seats.get(id)
+        if seat is not None and trio.current_time() >= self._wakeable_at:
+            with contextlib.suppress(BusError):  # a deleted session gets a new seat, and a failing store may recover
+                text = await seat.nudge()
+                if text or self._seats.get(id) is seat or self._registry.read(SESSION, id) is None:
+                    return text
+        raise BusError("moved", "this server cannot wake that session yet")
 
 
-def _prune(folder: str) -> None:
-    """Remove the records of clients that were killed, also if another process has the pid by now."""
-    for name in os.listdir(folder) if os.path.isdir(folder) else ():
-        pid, path = name.partition(".")[0], os.path.join(folder, name)
+def _prune(registry: Registry) -> None:
+    """Remove the records of clients that were killed, also if our client has the pid by now.
+
+    Only then do times decide: a clock that jumps ahead, as when a virtual machine wakes, moves every start time.
+    """
+    for name in os.listdir(registry.folder) if os.path.isdir(registry.folder) else ():
+        pid, path = name.partition(".")[0], os.path.join(registry.folder, name)
         if pid.isdecimal():
             with contextlib.suppress(FileNotFoundError):
                 with contextlib.suppress(psutil.Error):
-                    if psutil.Process(int(pid)).create_time() <= os.stat(path).st_mtime + _CLOCK_SLACK:
+                    started = psutil.Process(int(pid)).create_time()
+                    if int(pid) != registry.pid or started <= os.stat(path).st_mtime + _CLOCK_SLACK:
                         continue
                 os.unlink(path)

@@ -10,7 +10,9 @@ import subprocess
 import apsw
 import pytest
 
+import peerbus
 from peerbus.agents.coding import nudges
+from peerbus.agents.coding.registry import SESSION, Registry
 from tests.cli.support import COMMAND, PATIENCE, until
 from tests.mcp.support import Bench
 
@@ -210,3 +212,43 @@ def test_a_hook_exits_with_zero_on_a_home_that_cannot_be_used(bench):
     out, err = process.communicate(json.dumps({"hook_event_name": "Stop", "session_id": "a", "cwd": "/"}))
     assert (process.returncode, out) == (0, "")
     assert "is not a folder" in err
+
+
+def test_a_session_whose_client_was_killed_gives_the_title_up_to_one_that_was_already_open(bench):
+    bench.connect("--client", "claude")
+    bench.hook("SessionStart")
+    with peerbus.open_host_sync(bench.home, app="claude", cross_process=True) as other:
+        other.session("b", title="claude", cwd=bench.repo)
+    until(lambda: bench.row("b").title == "claude (closed)")
+    assert bench.peer.send("claude", "hi").target == "a"
+
+
+def test_an_open_session_that_passed_for_closed_while_it_had_no_owner_gets_its_title_back(bench):
+    bench.connect("--client", "claude")
+    bench.hook("SessionStart")
+    with peerbus.open_host_sync(bench.home, app="claude", cross_process=True) as other:
+        other.session("a", title="claude (closed)")
+        other.release("a")
+    until(lambda: bench.row("a").title == "claude")
+
+
+def test_a_session_that_is_deleted_while_open_joins_anew_and_is_still_woken(bench):
+    bench.connect("--client", "claude")
+    bench.hook("SessionStart")
+    wakers = [bench.waker(), bench.waker()]
+    until(lambda: any(waker.poll() is not None for waker in wakers))  # so the other one is waiting
+    subprocess.run([*COMMAND, "delete", "a", "--home", bench.home], check=True, capture_output=True)
+    bench.until_status("a", "idle")
+    bench.peer.send("a", "mail")
+    assert sorted(map(ended, wakers)) == [(0, ""), (2, nudges.WAKE)]
+
+
+def test_a_clock_that_jumps_ahead_costs_no_running_client_its_records(bench):
+    other = Registry(str(bench.home), os.getppid())
+    other.add(SESSION, "b", str(bench.repo))
+    (record,) = (bench.home / "clients").iterdir()
+    os.utime(record, (0, 0))
+    bench.connect("--client", "claude")
+    bench.hook("SessionStart")
+    bench.until_status("a", "idle")
+    assert other.names(SESSION) == ["b"]
