@@ -94,8 +94,10 @@ class SettingsFile:
         text = _with_lost_comments(self._text, tomlkit.dumps(self.root))
         if text.endswith(self._newline * 2) and not self._text.endswith(self._newline * 2):
             text = text.removesuffix(self._newline)  # the gap above a table that has gone
-        with contextlib.suppress(tomllib.TOMLDecodeError):
-            if _meaning(tomllib.loads(text)) == _meaning(self.root):
+        # A second parser checks the first, unless the file uses TOML 1.1, which Codex reads and tomllib may not.
+        parse = tomllib.loads if _tomllib_reads(self._text) else tomlkit.parse
+        with contextlib.suppress(tomllib.TOMLDecodeError, tomlkit.exceptions.TOMLKitError):
+            if _meaning(parse(text)) == _meaning(self.root):
                 return text
         raise self.damaged("the edit would change other settings, the way that they are written")
 
@@ -103,13 +105,23 @@ class SettingsFile:
 def save(files: Iterable[SettingsFile]) -> list[str]:
     """Write those that have changed, and return their paths. Each is replaced atomically, and keeps mode and links."""
     changed = {file.path: file.render() for file in files if file.changed}
+    for path in changed:
+        if not os.access(folder := private_dir(os.path.dirname(os.path.realpath(path))), os.W_OK):
+            raise BusError("invalid-config", f"{path} cannot be edited: {folder} is read-only. Nothing was changed")
     for path, data in changed.items():
         real = os.path.realpath(path)
         mode = stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o600
-        private_dir(os.path.dirname(real))
         write_private(real, data, sync=True)
         os.chmod(real, mode)
     return list(changed)
+
+
+def _tomllib_reads(text: str) -> bool:
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
 
 
 def _meaning(root: Table) -> str:

@@ -204,3 +204,20 @@ def test_doctor_warns_of_untrusted_hooks_and_another_home_and_is_silent_on_other
         "Codex does not run our hooks until you trust them."
     ]
     assert ("warning", f"Codex is on the bus in {shell.home}, not on this one.") in causes(codex, tmp_path)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+def test_if_one_file_is_in_a_read_only_folder_the_other_is_not_changed_either(shell):
+    path = put(".claude/settings.json", "{}")
+    path.parent.chmod(0o500)
+    assert str(path) in shell.run("install", "claude", code=1)[1]
+    assert files() == {path: b"{}"}
+
+
+def test_an_inline_table_over_several_lines_is_kept(shell):
+    config = '[mcp_servers.other]\nenv = {\n  A = "b",\n}\n'
+    path = put(".codex/config.toml", config)
+    shell("install", "codex")
+    assert path.read_text().startswith(config + "\n[mcp_servers.peerbus]")
+    shell("uninstall", "codex")
+    assert path.read_text() == config
