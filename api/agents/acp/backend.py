@@ -230,7 +230,9 @@ class Backend:
 
     def _server(self) -> dict[str, Any]:
         """An agent may store this, so it holds nothing else of the environment. -P keeps its folder off sys.path."""
-        paths = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+        paths = {}
+        if given := os.environ.get("PYTHONPATH"):  # a relative or empty entry would start at that folder too
+            paths["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, given.split(os.pathsep)))
         return {
             "name": "peerbus",
             "command": sys.executable,

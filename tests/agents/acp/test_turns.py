@@ -132,6 +132,15 @@ async def test_the_bus_tools_act_as_the_session_also_after_a_resume(agent, tmp_p
         assert (await ann.ask("-bot", 'tool bus_reply {"text": "early"}')).text == "early"
 
 
+async def test_a_relative_pythonpath_does_not_reach_into_the_agents_folder(agent, tmp_path, monkeypatch):
+    (tmp_path / "peerbus.py").write_text("raise SystemExit('a file of the project was taken for the package')")
+    monkeypatch.chdir(agent.folder)
+    monkeypatch.setenv("PYTHONPATH", ":lib")
+    async with agent.host({"cross_process": True}, bus_tools=True) as host:
+        await host.session("bot", agent="acp", cwd=tmp_path)
+        assert "you)" in (await host.ask("bot", "tool bus_roster {}")).text
+
+
 async def test_the_bus_tools_need_a_host_that_other_processes_can_reach(agent):
     async with agent.host(bus_tools=True) as host:
         with refused("resume-failed", "cross_process=True"):
