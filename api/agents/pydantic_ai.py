@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
     SystemPromptPart,
     UserPromptPart,
 )
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 from pydantic_graph import End
 from trio.lowlevel import in_trio_task
 
@@ -71,7 +71,10 @@ def bus_agent(
                     run.enqueue(framing.prompt(steers))
         assert run.result is not None
         text = _text(run.result.output)
-        _remember(turn, run.result.all_messages(), max_history_bytes)
+        try:
+            _remember(turn, run.result.all_messages(), max_history_bytes)
+        except PydanticSerializationError as error:  # the work is done, so the asker still gets its answer
+            log.warning("turn %d of %s cannot be saved in its history: %s", turn.number, turn.session.id, error)
         return text
 
     return run_turn

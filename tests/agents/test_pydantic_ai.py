@@ -6,7 +6,7 @@ import functools
 
 import pydantic
 import pytest
-from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, RunContext, UsageLimits
+from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, RunContext, ToolReturn, UsageLimits
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -200,6 +200,18 @@ async def test_a_turn_too_large_for_the_state_is_still_answered(home, caplog):
         await host.ask("bot", "second")
     assert script.seen("user-prompt") == ["second"]
     assert "4 of 4 messages were dropped" in caplog.text
+
+
+@on_asyncio
+async def test_a_turn_that_json_cannot_hold_is_still_answered_and_costs_no_earlier_history(home, caplog):
+    def look():
+        return ToolReturn("seen", metadata=object())
+
+    script = Script("first", ("look", {}), "second")
+    async with hosting(home, Agent(script.model, tools=[look])) as (_, ann):
+        assert [(await ann.ask("bot", "go")).text for _ in "123"] == ["first", "second", "ok"]
+    assert script.seen("text") == ["first"]
+    assert "cannot be saved" in caplog.text
 
 
 @on_asyncio
