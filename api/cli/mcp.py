@@ -26,7 +26,7 @@ def run_mcp(args: Namespace) -> int:
         from peerbus.agents.coding.desks import DESKS
         from peerbus.mcp import server
     except ImportError as error:
-        output.note(f"peerbus mcp needs the MCP SDK ({error}); install it with: pip install 'peerbus[mcp]'")
+        output.note(f"peerbus mcp needs the MCP SDK ({error}); in the clone, run: pip install '.[mcp]'")
         return output.REFUSED
     callers = DESKS[args.client](args.home) if args.client else Mailbox(args.home, args.name, shell.named_sessions())
     stopped_by = trio.run(server.serve, callers)

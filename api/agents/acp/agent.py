@@ -41,7 +41,7 @@ def acp_agent(
     if found is None:
         raise checks.invalid(f"there is no program {shown(command[0])} to run; install it, or give its full path")
     if bus_tools and find_spec("mcp") is None:
-        raise checks.invalid("the bus tools need `pip install 'peerbus[mcp]'`; or set bus_tools to false")
+        raise checks.invalid("the bus tools need `pip install '.[mcp]'`, in the clone; or set bus_tools to false")
     permits = Permits(tuple(permit), tuple(permit_tools))
     program = Program((os.path.abspath(found), *command[1:]), dict(env), permits, bus_tools)
 

@@ -111,7 +111,7 @@ class CodingClient:
         if os.name == "nt":
             raise BusError("invalid-argument", f"{self.title}'s hooks need a POSIX shell; run it and peerbus in WSL")
         if importlib.util.find_spec("mcp") is None:
-            raise BusError("invalid-config", "the MCP SDK is missing; install it with: pip install 'peerbus[mcp]'")
+            raise BusError("invalid-config", "the MCP SDK is missing; in the clone, run: pip install '.[mcp]'")
         servers, hooks = map(SettingsFile, self.paths())
         if servers.get(self.servers_key, SERVER) and self._installed(servers) is None:
             raise servers.damaged(f"it has an MCP server named {SERVER} that this command did not add")
@@ -148,7 +148,7 @@ class CodingClient:
         if not os.access(launch.python, os.X_OK):
             yield Finding("problem", f"{self.title} runs peerbus with {launch.python}, which is gone.", again)
         elif launch.python == sys.executable and importlib.util.find_spec("mcp") is None:
-            yield Finding("problem", f"{self.title} needs the MCP SDK.", "Run `pip install 'peerbus[mcp]'`.")
+            yield Finding("problem", f"{self.title} needs the MCP SDK.", "In the clone, run `pip install '.[mcp]'`.")
         yield from self.obstacles(servers, hooks)
         self._wire(servers, hooks, launch)
         for file in (servers, hooks):
