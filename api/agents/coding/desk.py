@@ -127,6 +127,7 @@ class Desk:
                 self._tried.set()
                 while True:
                     with contextlib.suppress(BusError, OSError):  # the next round tries again
+                        self._registry.add(SERVER, self._name)  # a later server of our client may have pruned it
                         await self._reconcile()
                     await trio.sleep(TAKE_OVER)
         finally:

@@ -12,7 +12,7 @@ import pytest
 
 import peerbus
 from peerbus.agents.coding import nudges
-from peerbus.agents.coding.registry import SESSION, Registry
+from peerbus.agents.coding.registry import SERVER, SESSION, Registry
 from tests.cli.support import COMMAND, PATIENCE, until
 from tests.mcp.support import Bench
 
@@ -252,3 +252,13 @@ def test_a_clock_that_jumps_ahead_costs_no_running_client_its_records(bench):
     bench.hook("SessionStart")
     bench.until_status("a", "idle")
     assert other.names(SESSION) == ["b"]
+
+
+def test_a_server_whose_record_a_later_one_took_for_stale_is_found_again(bench):
+    bench.codex()
+    registry = Registry(str(bench.home), os.getpid())
+    (first,) = until(lambda: registry.names(SERVER))
+    (record,) = (bench.home / "clients").iterdir()
+    os.utime(record, (0, 0))
+    bench.codex()
+    until(lambda: len(names := registry.names(SERVER)) == 2 and first in names)
