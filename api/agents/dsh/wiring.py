@@ -136,6 +136,10 @@ def _check(file: PatchFile, profile: str | None, dsh_home: Path, home: str) -> I
     for what, path in (("plugin", ours.get("name")), ("Python", config.get("python"))):
         if not (isinstance(path, str) and os.path.exists(path)):
             yield Finding("problem", f"the {what} that {file.path} names is gone: {shown(path)}", again)
+    for patch in file.theirs:
+        if patch.get("id") == ROW and "config" in patch and "python" not in _plain(patch["config"]):
+            cause = f"a patch `- id: {ROW}` in {file.path} replaces the row's whole config, and has no `python`"
+            yield Finding("problem", cause, "move its settings into the row that install wrote")
     turned_off = {patch.get("id") for patch in file.ours}
     folders = [file.path.parent] if profile else list(_profiles(dsh_home).values())
     if any(predecessor.rows(folder, dsh_home).keys() - turned_off for folder in folders):

@@ -65,6 +65,9 @@ def config(folder):
         "- {id: client-hmr, disabled: true}",
         "---\n  - id: é\n    config:\n      text: |\n        one\n",
         "\ufeff- id: a\n",
+        "[ ]  # none\r\n",
+        "[\n  # - id: later\n]\n",
+        "- id: a\t# why\n\t\n  config:\n    key:\t1\n    text: |\n      \tone\n      two\n",
     ],
 )
 def test_install_can_be_repeated_and_uninstall_restores_every_byte(dsh, text):
@@ -95,6 +98,47 @@ def test_what_the_user_adds_later_survives_both_commands(dsh):
     assert path.read_text() == f"# head\n{later}"
 
 
+def test_a_row_that_the_user_adds_to_our_insert_is_theirs(dsh):
+    path, mine = dsh / "cordis.patch.yml", "    - id: mine  # my own\n      name: /my/plugin.mjs\n"
+    wiring.install(dsh, None, None)
+    path.write_text(path.read_text() + mine)
+    profile(dsh, "web", OLD_ROW, ["dsh-peer-bus"])
+    wiring.install(dsh, None, str(dsh / "shared"))
+    assert (path.read_text().count("id: peerbus"), path.read_text().endswith(mine)) == (1, True)
+    wiring.uninstall(dsh, None)
+    assert path.read_text() == f"- insert:\n{mine}"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_new_python_or_bus_keeps_the_rows_comments_aliases_and_place(dsh, newline):
+    path = dsh / "cordis.patch.yml"
+    wiring.install(dsh, None, None)
+    settings = "allow: &rules [{from: a, to: b}]  # why\n        profiles:\n          web:\n            allow: *rules"
+    later = "- {id: peerbus, disabled: true}\n"
+    edited = path.read_text().replace("allow: []", settings) + later
+    path.write_text(edited.replace(sys.executable, "/gone"), newline=newline)
+    wiring.install(dsh, None, None)
+    assert path.read_bytes().decode() == edited.replace("\n", newline)
+    wiring.install(dsh, None, str(dsh / "shared"))
+    assert (config(dsh)["crossProcess"], path.read_text().endswith(f"{settings}\n{later}")) == (True, True)
+    wiring.uninstall(dsh, None)
+    assert path.read_text() == later
+
+
+def test_a_row_in_braces_can_be_changed_too(dsh):
+    (dsh / "cordis.patch.yml").write_text("- insert: [{id: peerbus, name: /gone, config: {maxWaitMs: 5}}]\n")
+    wiring.install(dsh, None, None)
+    assert config(dsh) == {"maxWaitMs": 5, "python": sys.executable}
+
+
+def test_doctor_finds_a_patch_that_replaces_the_rows_config(dsh):
+    wiring.install(dsh, None, None)
+    with (dsh / "cordis.patch.yml").open("a") as file:
+        file.write("- id: peerbus\n  config: {allow: []}\n")
+    (finding,) = wiring.findings(dsh, str(dsh / "peerbus"))
+    assert "replaces the row's whole config" in finding.cause
+
+
 @pytest.mark.skipif(os.name == "nt", reason="links and modes")
 def test_a_linked_file_stays_linked_and_keeps_its_mode(dsh, tmp_path):
     real = tmp_path / "dotfile.yml"
@@ -111,6 +155,7 @@ def test_a_linked_file_stays_linked_and_keeps_its_mode(dsh, tmp_path):
         ("- id: a\n  key: 'sk-secret\n", "not valid YAML at line"),
         ("id: a\n", "not a list"),
         ("[{id: a}]\n", "in brackets"),
+        ("- id: a\n  config:\n    prompt: |\n      Be brief.", "add a line break"),
         ("- id: a\n...\n", "cannot be edited safely"),
     ],
 )
