@@ -11,6 +11,9 @@ export const inject = ['agents', 'sessions', 'tools']
 
 // Milliseconds that DSH's start, or a call, waits for the host. It needs about 300.
 const PATIENCE = 15_000
+const NO_PYTHON =
+  'its row has no `python`. A patch `- id: peerbus` replaces the whole config, so move its settings into the row ' +
+  'that install wrote; if there is no such patch, run `peerbus install dsh` again'
 
 function hello(ctx, config) {
   const profile = ctx.get('profileContext')
@@ -32,7 +35,7 @@ function surroundings(ctx) {
   }
 }
 
-export async function apply(ctx, config = {}) {
+export async function apply(ctx, config) {
   delete process.env.PEERBUS_RESTART // it marks this process as a restart's successor, and its children are not
   const lives = new Map()
   const handles = new Map() // of the sessions that we resumed and may unload
@@ -136,7 +139,7 @@ export async function apply(ctx, config = {}) {
     },
   }
 
-  const child = new Child(config.python, {
+  const child = new Child(config?.python, {
     requests,
     onEnd(reason) {
       if (!running.explained) complain(`${reason}; starting it again`)
@@ -153,7 +156,7 @@ export async function apply(ctx, config = {}) {
     if (running.up) announce(agent)
   }
 
-  if (typeof config.python !== 'string') return complain('its row has no `python`; run `peerbus install dsh` again')
+  if (typeof config?.python !== 'string' || !config.python) return complain(NO_PYTHON)
   ctx.on('agent/created', ({ agent }) => adopt(agent))
   ctx.on('agent/disposed', ({ agent }) => {
     lives.get(agent.id)?.onDisposed()

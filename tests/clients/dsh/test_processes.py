@@ -65,6 +65,13 @@ def test_a_one_shot_run_has_the_tools_and_ends_by_itself(model, tmp_path):
     assert "(running, you)" in done.stdout
 
 
+def test_a_patch_that_empties_the_rows_config_is_named(model, tmp_path):
+    home = DshHome(tmp_path, model.url).install()
+    home.patch.write_text(f"{home.patch.read_text()}- id: peerbus\n  config:\n")
+    done = run_headless(home)
+    assert (done.stdout, "replaces the whole config" in done.stderr) == ("ok\n", True)
+
+
 def test_a_bad_setting_is_named_and_dsh_runs_on(model, tmp_path):
     done = run_headless(DshHome(tmp_path, model.url).install(waitTimeout=5))
     assert (done.returncode, done.stdout) == (0, "ok\n")
