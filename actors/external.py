@@ -108,5 +108,9 @@ def give_back(bus: Bus, peer: Peer, numbers: list[int] | None, discard: str | No
     external.give_back(bus.db, peer.key, numbers, discard)
 
 
+def discard_waiting(bus: Bus, peer: Peer, reason: str) -> None:
+    external.discard_waiting(bus.db, peer.key, reason)
+
+
 def bind(bus: Bus, peer: Peer, packed: bytes) -> None:
     sessions.put(bus.db, peer.key, "binding", packed)

@@ -103,6 +103,10 @@ class ExternalSession(Session):
         numbers = None if message_ids is None else [ids.parse(id) for id in message_ids]
         await self._step(external.give_back, numbers, discard)
 
+    async def discard_waiting(self, reason: str) -> None:
+        """The client cannot be given what is queued, now or later. Those who asked are told."""
+        await self._step(external.discard_waiting, reason)
+
     @property
     def binding(self) -> Any:
         """What was last given to `bind` when this handle was made, or None."""

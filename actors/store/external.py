@@ -112,6 +112,10 @@ def give_back(db: Database, key: int, numbers: list[int] | None, discard: str | 
     waits.offer(db, key)
 
 
+def discard_waiting(db: Database, key: int, reason: str) -> None:
+    answers.discard(db, [row[0] for row in turns.held(db, key, QUEUED, QUEUED)], reason)
+
+
 def cut_off(db: Database, peer: Peer) -> None:
     """The client, or the host that spoke for it, has gone."""
     give_back(db, peer.key, None)  # first: the turn's end would keep what its waits took

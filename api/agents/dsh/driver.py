@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +12,14 @@ import trio
 from peerbus.actors.domain import framing
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store.turns import CUT_OFF
-from peerbus.agents.dsh.link import Json, Link
+from peerbus.agents.dsh.link import Json, Link, PluginError
 from peerbus.external import ExternalSession
 from peerbus.tools import ToolResult
 
 _DROPPED = "it was removed from the session's queue in DSH"
+_CHILD_ENDED = "the subagent has ended, and only its parent can resume it"
+# Seconds. DSH takes a finished subagent apart some 20 ms after its turn, unannounced, and a turn begun then breaks.
+_CHILD_SETTLES = 2.0
 
 
 def _source(messages: Sequence[Message]) -> Json:
@@ -40,6 +44,7 @@ class Driver:
         self._waits = 0
         self._borrowed: set[str] = set()  # in a tool's result, and not yet in DSH's log
         self._gone = False
+        self._not_before = math.inf  # when a subagent that is still there may get its next turn; inf: no pause
 
     def hear(self, event: Json) -> None:
         self._events.append(event)
@@ -51,7 +56,13 @@ class Driver:
     async def load(self) -> Json:
         """Have DSH load the session, and settle what it took while no host could record that. Returns its details."""
         async with self._lock:
-            loaded = await self._link.call("load", id=self.session.id)
+            try:
+                loaded = await self._link.call("load", id=self.session.id)
+            except PluginError:
+                if not self.session.subagent or self._link.ended.is_set():
+                    raise
+                await self.session.discard_waiting(_CHILD_ENDED)  # else its askers would wait for ever
+                raise PluginError(_CHILD_ENDED) from None
             for turn in loaded["turns"]:
                 outstanding = await self.session.confirm(turn["ids"], turn["turn"])
                 if "reason" not in turn:
@@ -67,7 +78,10 @@ class Driver:
     async def run(self) -> None:
         """Until DSH unloads the session."""
         while not self._gone:
-            await self._stirred.wait()
+            with trio.move_on_at(self._not_before):
+                await self._stirred.wait()
+            if trio.current_time() >= self._not_before:
+                self._not_before = math.inf
             self._stirred = trio.Event()
             async with self._lock:
                 await self._catch_up()
@@ -106,6 +120,8 @@ class Driver:
             self._stir()
 
     async def _deliver(self) -> None:
+        if self._turn is None and self._not_before < math.inf:
+            return
         if messages := await self.session.hand():
             mode = "followup" if self._turn is None else "steer"
             text, source = framing.prompt(messages), _source(messages)
@@ -129,6 +145,9 @@ class Driver:
             case "dropped":
                 await session.give_back(event["ids"], discard=_DROPPED)
             case "ended":
+                if session.subagent:
+                    self._not_before = trio.current_time() + _CHILD_SETTLES
+                    self._stir()
                 await self._end(event)
             case "gone":
                 self._gone = True
@@ -141,12 +160,12 @@ class Driver:
 
     async def _end(self, turn: Json) -> None:
         reason = turn["reason"]
-        kind = reason["kind"]
-        if kind == "interrupted" or reason.get("reason", {}).get("kind") == "disposed":
+        kind, cause = reason["kind"], reason.get("reason", {}).get("kind")
+        if kind == "interrupted" or cause == "disposed":
             await self.cut_off()
             return
-        # Mail that DSH took and never logged. Unless archiving is why, it would fail the same way for ever.
-        if kind == "blocked" and turn.get("archived"):
+        # Mail that DSH took and never logged. Unless the user's doing is why, it would fail the same way for ever.
+        if cause == "user" or (kind == "blocked" and turn.get("archived")):
             await self.session.give_back(turn.get("unlogged", ()))
         elif turn.get("unlogged"):
             await self.session.confirm(turn["unlogged"], turn["turn"])

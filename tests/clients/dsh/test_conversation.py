@@ -146,6 +146,19 @@ def test_a_steer_outlives_the_cancel_of_its_turn(pair, dsh):
     assert b.times_told("turn left") == 1
 
 
+def test_mail_outlives_a_cancel_that_comes_before_dshs_log_has_it(pair, dsh):
+    a, b = pair
+    cancel_once = """const off = ctx.on('agent/pre-step', ({ agent }, next) => {
+        if (agent.id === id) { off(); agent.cancel({ kind: 'user' }, { keepInbox: true }) }
+        return next()
+    })"""
+    dsh.js(cancel_once, id=b.id)
+    sent = a.sends(b, "not seen yet")
+    assert "> not seen yet" in b.hears()
+    assert b.times_told("not seen yet") == 1
+    a.sees_status(sent, "in turn 2 (running)")
+
+
 def test_mail_that_the_user_removes_from_the_queue_is_discarded(pair, dsh):
     a, b = pair
     b.is_prompted()
@@ -217,13 +230,46 @@ def test_only_the_users_command_grants_and_a_body_runs_nothing(shared_world, dsh
         assert (result["kind"], cause in result["text"]) == ("error", True)
 
 
+def subagent_of(parent, world):
+    known = set(world.stage.requests)
+    parent.begins("subagent", description="a child", prompt="work")
+    child = Puppet(world.stage, parent.dsh, eventually(lambda: set(world.stage.requests) - known).pop())
+    child.hears()
+    return child
+
+
+def test_mail_that_a_subagent_ends_without_is_discarded_and_its_asker_told(world):
+    dsh = world.dsh(world.home().install(allow=[{"from": "*", "to": "*"}]), "web")
+    parent, other = (world.session(dsh, name).is_prompted() for name in ("parent", "other"))
+    child = subagent_of(parent, world)
+    sent = other.sends(child, "after your task")
+    other.calls("bus_ask", target=child.id, text="and then?", timeoutMs=0)
+    child.answers("done")
+    assert "the subagent has ended" in other.calls("bus_wait", timeoutMs=30_000)
+    assert other.calls("bus_status", messageId=sent).startswith("discarded")
+    assert re.search(r"resume-failed.*only its parent", other.calls("bus_send", target=child.id, text="again"))
+
+
+def test_a_subagent_that_stays_loaded_gets_its_followup(shared_world, dsh, pair):
+    a, _ = pair
+    create = """await ctx.get('agents').create({
+        sessionId: 'open-child',
+        meta: { cwd, origin: 'subagent' },
+        agentOptions: ctx.get('agentDefaultModel').currentSelection(),
+    })"""
+    dsh.js(create, cwd=str(dsh.home.project))
+    child = Puppet(shared_world.stage, dsh, "open-child").is_prompted()
+    assert "you, subagent" in child.calls("bus_roster")
+    a.sends(child, "after your task")
+    child.says()
+    assert "> after your task" in child.hears()
+
+
 def test_a_subagent_gets_neither_the_workspace_rule_nor_a_restart(world):
     dsh = world.dsh(world.home().install(allow=[{"sameWorkspace": True}]), "web")
     parent, other = world.session(dsh, "parent").is_prompted(), world.session(dsh, "other")
     parent.sends(other, "roots may")
-    parent.begins("subagent", description="a child", prompt="work")
-    child = Puppet(world.stage, dsh, eventually(lambda: set(world.stage.requests) - {parent.id, other.id}).pop())
-    child.hears()
+    child = subagent_of(parent, world)
     assert "you, subagent" in child.calls("bus_roster")
     assert "rejected (denied)" in child.calls("bus_send", target=other.id, text="children may not")
     assert "restart_dsh rejected (restart-disabled)" in child.calls("restart_dsh")
