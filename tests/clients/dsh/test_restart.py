@@ -109,6 +109,19 @@ def test_a_question_passes_through_two_restarts_and_a_broken_patch_stops_none(wo
     assert "> it does" in a.hears()
 
 
+def test_a_failed_restart_tells_neither_journal_nor_model_the_login_token(world):
+    home = world.home().install(restartHealthUrl="http://127.0.0.1:3080/missing", restartStartTimeoutMs=12_000)
+    dsh = world.dsh(home, "web", "--no-open", "--port", "3080")
+    a = world.session(dsh, "a").is_prompted()
+    a.calls("restart_dsh")
+    a.answers("restarting")
+    told = a.hears()
+    _, token = re.findall(r"token=(\S+)", dsh.log.read_text())
+    (record,) = records(home)
+    assert (record["phase"], "dsh web:" in record["output"]) == ("failed", True)
+    assert token not in told + json.dumps(record)
+
+
 def test_a_dsh_that_the_user_stops_during_the_drain_stays_down(world):
     dsh = world.dsh(world.home().install(), "web")
     assert "is scheduled" in world.session(dsh, "a").is_prompted().calls("restart_dsh")
