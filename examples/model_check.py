@@ -3,7 +3,7 @@
 Gives a model plain tasks that name no tool, each on a throw-away bus. What the model chooses to do is only
 recorded. What the bus must then do is checked, and a fault makes the exit status 1. It is 2 if the model
 gave no result, so that nothing could be judged. This spends your key: at most MAX_REQUESTS requests a turn.
-Needs `peerbus[pydantic-ai]` and the provider's package.
+Needs the `pydantic-ai` extra and the provider's package.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A pydantic-ai agent that consults another session: `python pydantic_ai_agent.py anthropic:MODEL`.
 
-Needs `peerbus[pydantic-ai]`, the provider's package and its key. Run it again, and the writer remembers.
+Needs the `pydantic-ai` extra, the provider's package and its key. Run it again, and the writer remembers.
 """
 
 import asyncio

@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -115,7 +116,7 @@ class Host(Handle):
         self.expected_errors = []
         self._calls = {}
         self._numbers = itertools.count()
-        self._writing = threading.Lock()
+        self._writing, self._reading = threading.Lock(), threading.Lock()
         self.process = subprocess.Popen(
             [sys.executable, "-W", "error", "-c", _PROGRAM, loop],
             cwd=ROOT,
@@ -127,17 +128,33 @@ class Host(Handle):
         self._reader.start()
 
     def _read(self):
+        stream = self.process.stdout
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                number, value, error = pickle.load(self.process.stdout)
-                if number is None:
-                    self.events.append(value)
-                elif error is None:
-                    self._calls.pop(number).set_result(value)
-                else:
-                    self._calls.pop(number).set_exception(error)
+            while select.select([stream], [], []):
+                with self._reading:
+                    self._take(*pickle.load(stream))
+                    while self._buffered():
+                        self._take(*pickle.load(stream))
         while self._calls:
             self._calls.popitem()[1].set_exception(ChildProcessError("the host's process has ended"))
+
+    def _buffered(self):
+        os.set_blocking(self.process.stdout.fileno(), False)
+        more = self.process.stdout.peek(1)
+        os.set_blocking(self.process.stdout.fileno(), True)
+        return more
+
+    def _take(self, number, value, error):
+        if number is None:
+            self.events.append(value)
+        elif error is None:
+            self._calls.pop(number).set_result(value)
+        else:
+            self._calls.pop(number).set_exception(error)
+
+    def _caught_up(self):
+        with self._reading:
+            return not self._reader.is_alive() or not select.select([self.process.stdout], [], [], 0)[0]
 
     def begin(self, function, /, *args, **kwargs):
         with self._writing:
@@ -166,6 +183,8 @@ class Host(Handle):
         self.run(puppet.open_gate, name)
 
     def seen(self, kind):
+        """All that it has said so far. An answer, which comes through another host, can overtake this pipe."""
+        until(self._caught_up)
         return [event for event in self.events if isinstance(event, kind)]
 
     def turns(self, at_least=0):

@@ -4,6 +4,7 @@ import os
 import resource
 import select
 import signal
+import warnings
 
 import anyio
 import psutil
@@ -43,7 +44,8 @@ def die_after_next_commit(puppet):
 
 def fork_a_bystander(puppet):
     """As `multiprocessing` does: the child keeps a copy of every socket. It ends when its parent's input does."""
-    pid = os.fork()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forking with threads
+        pid = os.fork()
     if not pid:
         os.close(1)
         hang_up = select.poll()

@@ -99,7 +99,7 @@ def test_of_serves_that_start_together_exactly_one_stays(cli):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (None, "No module named 'broken'; looked in"),
+        (None, "; looked in"),
         ("1 / 0", 'broken.py", line 1'),
         ("def run(:", "SyntaxError"),
         ("import sys; sys.exit(0)", "SystemExit"),

@@ -27,9 +27,12 @@ class SettingsFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._is_toml = path.endswith(".toml")
+        self._mark = ""  # a byte-order mark, which is written back
         try:
             with open(path, encoding="utf-8", newline="") as file:
-                self._text = file.read()
+                whole = file.read()
+            self._text = whole.removeprefix("\ufeff")
+            self._mark = whole[: len(whole) - len(self._text)]
             self.root: Table = tomlkit.parse(self._text) if self._is_toml else json.loads(self._text.strip() or "{}")
         except FileNotFoundError:
             self._text, self.root = "", tomlkit.document() if self._is_toml else {}
@@ -82,7 +85,7 @@ class SettingsFile:
 
     def render(self) -> bytes:
         text = self._toml() if self._is_toml else self._json()
-        return text.encode(errors="backslashreplace")  # JSON may hold half a surrogate pair
+        return (self._mark + text).encode(errors="backslashreplace")  # JSON may hold half a surrogate pair
 
     def _json(self) -> str:
         indent = re.search(r"\n([ \t]+)", self._text)
