@@ -17,6 +17,7 @@ from peerbus.actors.store.database import Look
 from peerbus.actors.store.inbox import Cleared
 from peerbus.actors.store.schema import COMPLETED, FAILED
 from peerbus.supervision import Reply
+from peerbus.supervision.timers import Timer
 
 if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
@@ -52,6 +53,7 @@ class SessionProxy(BusActor):
     _queueing = False  # mail is admitted though the load goes on
     _turn: int | None = None  # whose code is running, even if it was cancelled
     _early: list[Kept] | None = None  # calls that wait for the first load, since it may fail
+    _load_timer: Timer | None = None
     _batch: list[admission.Arrival] | None = None
     _releases: tuple[Reply[Any] | None, ...] = ()
     _drains: tuple[Reply[Any] | None, ...] = ()
@@ -95,9 +97,9 @@ class SessionProxy(BusActor):
     def _on_loaded(self, report: Loaded) -> None:
         if report.worker is not self._worker:
             return
-        if self._early is not None:
+        if self._load_timer is not None:
             self._load_timer.cancel()
-            del self._load_timer
+            self._load_timer = None
         if report.failure is None:
             self.bus.runtime.post(self._begin)
             return
@@ -136,9 +138,8 @@ class SessionProxy(BusActor):
     # Mail and turns.
 
     def _may_start(self, agent: str | None) -> bool:
-        return (
-            self._turn is None and self._loaded and agent == self._agent and not self._releases
-        ) and not self.bus.paused
+        idle = self._turn is None and self._loaded and not self._releases
+        return idle and agent == self._agent and not self.bus.paused
 
     def _resume(self, message: m.Resume) -> None:
         if self._queueing or not self._postpone(message):
