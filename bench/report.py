@@ -81,7 +81,9 @@ def targets(verdicts: Sequence[Verdict]) -> Table:
 
 
 def _figure(verdict: Verdict, value: float | None) -> str:
-    return f"{value:.2f}x" if verdict.against and value is not None else show(value, verdict.unit)
+    if not verdict.against or value is None:
+        return show(value, verdict.unit)
+    return f"{value:.2f}x" if value >= 0.1 else f"{value:.2g}x"
 
 
 def comparison(changes: Sequence[Change], since: str) -> Table:
