@@ -8,7 +8,7 @@ from peerbus.actors import lookups
 from peerbus.actors import messages as m
 from peerbus.actors.census import Census
 from peerbus.actors.domain import checks, ids
-from peerbus.actors.domain.errors import BusError, disposed
+from peerbus.actors.domain.errors import BusError, disposed, shown
 from peerbus.actors.domain.mail import Peer, Profile, Stale, Who
 from peerbus.actors.session_proxy import SessionProxy
 from peerbus.actors.store import ownership, sessions, turns
@@ -84,6 +84,9 @@ def open_session(router: Router, message: m.Open) -> Profile | None:
         if known is not None and known.owner not in (None, bus.name, checked and checked.name):
             router.forward(router.ref, message)  # another host has just taken it
             return None
+        if known is not None and message.app is not None and known.app not in (None, message.app):
+            why = f"{id} belongs to the application {shown(known.app)}, which has its own agents; choose another id"
+            raise BusError("unauthorized", why)
         app = None if id == ids.CLI else bus.app or message.app
         if known is not None and (lookups.ours(bus, known).app is not None or not (details.agent or details.external)):
             app = known.app

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store import database, inspection
-from peerbus.actors.store.inspection import Damage
+from peerbus.actors.store import damage, database, inspection
+from peerbus.actors.store.damage import Damage
 from peerbus.cli import output
 from peerbus.cli.finding import Finding
 
@@ -23,14 +23,14 @@ def store(home: str) -> Iterator[Finding]:
     )
     try:
         with inspection.reading(home) as db:
-            if faults := inspection.corruption(db):
+            if faults := damage.corruption(db):
                 yield Finding(
                     "problem", f"{path} is corrupt: {'; '.join(' '.join(f.split()) for f in faults)}.", replace
                 )
                 return
-            for damage in inspection.damage(db):
-                yield _damaged(path, damage)
-            if inspection.is_locked(db):
+            for found in damage.find(db):
+                yield _damaged(path, found)
+            if damage.is_locked(db):
                 yield Finding(
                     "problem",
                     "Another process keeps the store's write lock, so no mail moves.",

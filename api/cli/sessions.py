@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from peerbus.actors.domain import checks
-from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus.actors.domain.errors import shown, suggestion
 from peerbus.actors.home import ConfigFile
-from peerbus.actors.store import inspection, sessions
+from peerbus.actors.store import inspection
 from peerbus.cli import local, options, output, serving, survey, tables
 from peerbus.host import Host, details
 
@@ -76,13 +76,6 @@ def _check_agent(args: Namespace) -> None:
     if args.agent not in config.config.agents:
         hint = suggestion(args.agent, config.config.agents)
         raise checks.invalid(f"{config.path} has no agent {shown(args.agent)}; {hint}")
-    with inspection.reading(args.home) as db:
-        known = None if args.id is None else sessions.by_id(db, checks.session_id(args.id))
-    if known is not None and known.app not in (None, serving.APP):
-        message = (
-            f"{known.id} belongs to the application {shown(known.app)}, which has its own agents; choose another id"
-        )
-        raise BusError("unauthorized", message)
 
 
 def _add_id(parser: ArgumentParser) -> None:
