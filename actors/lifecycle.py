@@ -99,6 +99,7 @@ def open_session(router: Router, message: m.Open) -> Profile | None:
             sessions.call_on(db, peer)
     if owned:
         router.forward(bus.proxy(id) or start(router, peer), m.Opened(message))
+        return None
     return sessions.profile(bus.db, Who(peer.key, id))
 
 
@@ -108,7 +109,7 @@ def attach(router: Router, message: m.Attach) -> Profile:
         if not message.create:
             raise lookups.unknown(message.id)
         with router.db as db:
-            peer = sessions.by_id(db, message.id) or sessions.save(db, message.id, None, sessions.Details())
+            peer = sessions.save(db, message.id, None, sessions.Details())
     _reachable_owner(router.bus, peer)
     return sessions.profile(router.db, Who(peer.key, peer.id))
 
@@ -173,7 +174,7 @@ def archive(router: Router, message: m.Archive) -> None:
     peer = _managed(router.bus, message.id)
     with router.db as db:
         sessions.set_archived(db, peer.key, message.archived)
-        if not message.archived and peer.agent and turns.is_due(db, peer.key):
+        if not message.archived and peer.agent and turns.would_run(db, peer.key):
             sessions.call_on(db, peer)
 
 

@@ -22,12 +22,12 @@ from peerbus.actors.domain.records import Message
 from peerbus.caller import Caller
 from peerbus.session import Session
 from peerbus.supervision import Reply
+from peerbus.worker import as_reason
 
 if TYPE_CHECKING:
     from peerbus.actors.store.sessions import Details
     from peerbus.host import Host
 
-_MAX_REASON = 1000  # characters
 _CATALOGUE_BATCH = 200  # sessions per commit: a few milliseconds of the loop and of the store's lock
 
 
@@ -81,7 +81,7 @@ class ExternalSession(Session):
     async def end_turn(self, text: str | None = None, *, failure: str | None = None, cancelled: bool = False) -> None:
         """`text` answers the turn's question, if that is its only open one."""
         failure = failure or ("cancelled" if cancelled else None)
-        reason = failure and failure[:_MAX_REASON].encode(errors="backslashreplace").decode()
+        reason = failure and as_reason(failure)
         await self._step(external.end, Ending(text, reason), cancelled)
 
     async def hand(self) -> tuple[Message, ...]:

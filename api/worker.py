@@ -39,8 +39,12 @@ class CutOff(Exception):
 def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
-    text = "".join(traceback.format_exception_only(error)).strip()[:_MAX_REASON]
-    return text.encode(errors="backslashreplace").decode()
+    return as_reason("".join(traceback.format_exception_only(error)).strip())
+
+
+def as_reason(text: str) -> str:
+    """Short, and valid Unicode, so that the store takes it."""
+    return text[:_MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 class FunctionWorker:

@@ -80,7 +80,7 @@ def disown(db: Database, key: int, host: str, *, clean: bool, notify: bool = Tru
     seat = peer and turns.seat(db, key)
     if peer and seat and seat.has_work:
         waits.offer(db, key)
-        if peer.agent and turns.is_due(db, key):
+        if peer.agent and turns.would_run(db, key):
             sessions.call_on(db, peer, notify=notify)
 
 

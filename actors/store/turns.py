@@ -50,7 +50,7 @@ def seat(db: Database, key: int) -> Seat | None:
     return None if row is None else Seat(*row)
 
 
-def is_due(db: Database, key: int) -> bool:
+def would_run(db: Database, key: int) -> bool:
     """Whether a turn would start, or run again, if the session were loaded."""
     return waits.next_for_turn(db, key) is not None or waits.running_turn(db, key) is not None
 
