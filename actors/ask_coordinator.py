@@ -41,6 +41,7 @@ class _Waiter:
     who: Who
     wanted: Filter
     timeout: float | None
+    by_model: bool
     began: float
     posting: Reply[Committed] | None = None  # set for an ask
     recorded: bool = False  # it has its row in the store
@@ -75,26 +76,29 @@ class AskCoordinator(BusActor):
         posted = _Posted(question.id, question.sender.key)
         posting: Reply[Committed] = Reply(lambda _: self.ref.tell(posted))
         now = bus.runtime.now()
-        self._keep(_Waiter(question.id, question.sender, Filter(None, question.id), timeout, now, posting, True))
-        bus.router.tell(question.awaited(bus.name, self._longest(timeout)), posting)
+        wanted = Filter(None, question.id)
+        waiter = _Waiter(question.id, question.sender, wanted, timeout, question.by_model, now, posting, True)
+        self._keep(waiter)
+        bus.router.tell(question.awaited(bus.name, self._longest(waiter)), posting)
 
     def _wait(self, message: m.Wait) -> None:
         self._check_room()
         waiter = _Waiter(*message, self.bus.runtime.now())
-        waiter.deadline = waiter.began + self._limited(waiter.timeout, self.bus.settings.wait_timeout)
+        waiter.deadline = waiter.began + self._limited(waiter, self.bus.settings.wait_timeout)
         self._take_over(waiter)
 
     def _check_room(self) -> None:
         if len(self._waiters) >= MAX_WAITS:
             raise BusError("rate-limited", f"{MAX_WAITS} asks and waits are open in this host; let some end first", 1)
 
-    def _limited(self, timeout: float | None, default: float) -> float:
-        return min(default if timeout is None else timeout, self.bus.settings.max_wait)
+    def _limited(self, waiter: _Waiter, default: float) -> float:
+        wanted = default if waiter.timeout is None else waiter.timeout
+        return min(wanted, self.bus.settings.longest_wait(by_model=waiter.by_model))
 
-    def _longest(self, timeout: float | None) -> float:
+    def _longest(self, waiter: _Waiter) -> float:
         """An ask's wait, before it is known whether the target is busy."""
         settings = self.bus.settings
-        return self._limited(timeout, max(settings.wait_timeout, settings.ask_busy_timeout))
+        return self._limited(waiter, max(settings.wait_timeout, settings.ask_busy_timeout))
 
     def _keep(self, waiter: _Waiter) -> None:
         waiter.call = self.take_call(retry=waiter)
@@ -118,7 +122,7 @@ class AskCoordinator(BusActor):
         else:
             committed, settings = waiter.posting.result(), self.bus.settings
             default = settings.ask_busy_timeout if committed.busy else settings.wait_timeout
-            waiter.deadline = waiter.began + self._limited(waiter.timeout, default)
+            waiter.deadline = waiter.began + self._limited(waiter, default)
             self._arm(waiter)
             if committed.id != waiter.id:  # a repeated key: wait for the first question's answer
                 waiter.wanted, waiter.recorded = Filter(None, committed.id), False
@@ -158,7 +162,7 @@ class AskCoordinator(BusActor):
     def _is_overdue(self, waiter: _Waiter) -> bool:
         """Whether others may have ended this ask's wait, while its host was suspended, and taken its answer."""
         age = self.bus.runtime.now() - waiter.began
-        return waiter.posting is not None and age > self._longest(waiter.timeout) + waits.GRACE
+        return waiter.posting is not None and age > self._longest(waiter) + waits.GRACE
 
     def _record(self, waiter: _Waiter, mailbox: bool) -> None:
         key, wanted = waiter.who.key, waiter.wanted

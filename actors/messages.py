@@ -188,6 +188,7 @@ class Wait(NamedTuple):
     who: Who
     wanted: Filter
     timeout: float | None
+    by_model: bool
 
 
 class Abandon(NamedTuple):

@@ -22,8 +22,9 @@ class RateLimiter(BusActor):
         post, routed, limits = permitted
         _, sender, target, proxy = routed[:4]
         numbers = None
-        if sender is not None:
-            key = (sender.key, target.key, limits.max_sends_per_window, limits.rate_window)
+        limit = limits.send_limit(by_model=post.by_model)
+        if sender is not None and limit is not None:
+            key = (sender.key, target.key, limit, limits.rate_window)
             numbers = None if post.tries else self._open.get(key)
             if numbers is None:
                 if len(self._open) >= _MAX_CACHED:

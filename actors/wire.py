@@ -13,7 +13,7 @@ Frame = list[Any]
 _NONE = type(None)
 _TEXT, _NUMBER = (str, _NONE), (int, float)
 _SHAPES: dict[str, tuple[Any, ...]] = {
-    "post": (int, int, str, str, str, int, str, int, _TEXT, bool, _TEXT, _NUMBER, float),
+    "post": (int, int, str, str, str, int, str, int, _TEXT, bool, bool, _TEXT, _NUMBER, float),
     "release": (int, str),
     "committed": (int, int, str, str, int, (int, _NONE), _TEXT, bool),
     "released": (int,),
@@ -36,7 +36,7 @@ def check(frame: Frame) -> str:
 
 
 def from_post(post: Post, deadline: float) -> Frame:
-    return ["post", post.id, *post.sender, *post[2:11], deadline]
+    return ["post", post.id, *post.sender, *post[2:12], deadline]
 
 
 def to_post(frame: Frame) -> Post:

@@ -74,7 +74,17 @@ class Caller:
             raise disposed()
         return reply.get() if self.blocking else await reply.wait()
 
-    async def send(self, who: Who, target: object, text: object, mode: object, key: object, supersede: object) -> Sent:
+    async def send(
+        self,
+        who: Who,
+        target: object,
+        text: object,
+        mode: object,
+        key: object,
+        supersede: object,
+        *,
+        by_model: bool = False,
+    ) -> Sent:
         post = Post(
             self.bus.ids.next(),
             who,
@@ -83,21 +93,24 @@ class Caller:
             checks.lane(mode),
             None if key is None else checks.label(key, "key"),
             checks.flag(supersede, "supersede"),
+            by_model,
         )
         done: Committed = await self.call(self.bus.router, post)
         replaced = None if done.replaced is None else ids.show(done.replaced)
         return Sent(ids.show(done.id), done.target, done.state, done.pending, replaced, done.note)
 
-    async def ask(self, who: Who, target: object, text: object, timeout: object, key: object) -> Answer:
+    async def ask(
+        self, who: Who, target: object, text: object, timeout: object, key: object, *, by_model: bool = False
+    ) -> Answer:
         id = self.bus.ids.next()
         key = None if key is None else checks.label(key, "key")
-        question = Post(id, who, *self._letter(target, text), "question", FOLLOWUP, key)
+        question = Post(id, who, *self._letter(target, text), "question", FOLLOWUP, key, by_model=by_model)
         answer: Answer = await self._wait(m.Ask(question, checks.timeout(timeout)), id, who)
         return answer
 
-    async def wait(self, who: Who, wanted: Filter, timeout: float | None) -> Message | None:
+    async def wait(self, who: Who, wanted: Filter, timeout: float | None, *, by_model: bool = False) -> Message | None:
         id = self.bus.ids.next()
-        message: Message | None = await self._wait(m.Wait(id, who, wanted, timeout), id, who)
+        message: Message | None = await self._wait(m.Wait(id, who, wanted, timeout, by_model), id, who)
         return message
 
     async def _wait(self, request: m.Ask | m.Wait, id: int, who: Who) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from peerbus import tool_schemas
 from peerbus.actors import messages as m
@@ -51,12 +52,19 @@ class Details:
 class Session(Details):
     """Comes from `host.session` or `turn.session`. Times are seconds; refusals raise `BusError`."""
 
-    __slots__ = ("_caller", "_turn")
+    __slots__ = ("_by_model", "_caller", "_turn")
 
     def __init__(self, caller: Caller, profile: Profile, turn: int | None = None) -> None:
         self._caller = caller
         self._profile = profile
         self._turn = turn
+        self._by_model = False
+
+    def _as_model(self) -> Self:
+        """This handle for the calls that a model makes, which the default rate and wait limits bind."""
+        marked = copy.copy(self)
+        marked._by_model = True
+        return marked
 
     async def send(
         self,
@@ -73,13 +81,13 @@ class Session(Details):
         the next. Repeating a `key` returns the first result. `supersede` replaces your newest
         unclaimed message there.
         """
-        return await self._caller.send(self._profile.who, target, text, mode, key, supersede)
+        return await self._caller.send(self._profile.who, target, text, mode, key, supersede, by_model=self._by_model)
 
     async def ask(
         self, target: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
     ) -> Answer:
         """Send a question and wait for its answer. If the wait ends first, the answer comes as a message."""
-        return await self._caller.ask(self._profile.who, target, text, timeout, key)
+        return await self._caller.ask(self._profile.who, target, text, timeout, key, by_model=self._by_model)
 
     async def reply(self, text: str, *, ask_id: str | None = None) -> Replied:
         """Answer a question that this session holds. `ask_id` is needed only if it holds several."""
@@ -97,7 +105,7 @@ class Session(Details):
         ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
         if sender is not None:
             sender = await caller.call(caller.bus.allowlist, m.NeedsRules(m.Resolve(who, checks.address(sender))))
-        return await caller.wait(who, Filter(sender, ask, self._turn), seconds)
+        return await caller.wait(who, Filter(sender, ask, self._turn), seconds, by_model=self._by_model)
 
     async def status(self, message_id: str) -> Receipt:
         """What became of a message that this session sent, or took with `wait`."""

@@ -62,6 +62,7 @@ class Post(NamedTuple):
     lane: int
     key: str | None = None
     supersede: bool = False
+    by_model: bool = False  # a model made this call, through the tools or its shell
     waiter: str | None = None  # the host that waits for this question's answer,
     patience: float = 0  # and for how many seconds at most
     deadline: float = 0  # set when forwarded: on the monotonic clock, no commit after it
@@ -73,7 +74,7 @@ class Post(NamedTuple):
         return self
 
     def awaited(self, host: str, seconds: float) -> "Post":
-        return Post(*self[:9], host, seconds)
+        return Post(*self[:10], host, seconds)
 
     @property
     def source(self) -> Source:

@@ -11,6 +11,10 @@ from peerbus.actors.domain.rules import Rule
 
 _FOREVER = 10**10  # seconds; keeps sums of times finite
 
+# What binds a model's calls, and no others, while `max_sends_per_window` or `max_wait` is unset.
+_MODEL_SENDS = 10
+_MODEL_WAIT = 600
+
 
 class _Accepts(NamedTuple):
     description: str
@@ -24,6 +28,10 @@ def _whole(low: int, high: int = 2**53) -> _Accepts:
 
 def _one_of(*words: str) -> _Accepts:
     return _Accepts(" or ".join(map(repr, words)), lambda value: value in words)
+
+
+def _or_unset(accepts: _Accepts) -> _Accepts:
+    return _Accepts(accepts.description, lambda value: value is None or accepts.test(value))
 
 
 def is_command(value: object) -> bool:
@@ -52,9 +60,9 @@ def _setting(default: object, accepts: _Accepts, *, decides: bool = False) -> An
 @dataclasses.dataclass(frozen=True, slots=True)
 class Settings:
     allow: tuple[Rule, ...] = _setting((), _RULES, decides=True)
-    max_message_bytes: int = _setting(16384, _whole(1, MAX_TEXT_BYTES), decides=True)
+    max_message_bytes: int = _setting(1048576, _whole(1, MAX_TEXT_BYTES), decides=True)
     max_answer_bytes: int = _setting(1048576, _whole(1, MAX_TEXT_BYTES))
-    max_sends_per_window: int = _setting(10, _whole(1), decides=True)
+    max_sends_per_window: int | None = _setting(None, _or_unset(_whole(1)), decides=True)
     rate_window: float = _setting(60, _SPAN, decides=True)
     max_pending_per_pair: int = _setting(1000, _whole(0), decides=True)
     max_chain: int = _setting(0, _whole(0), decides=True)
@@ -62,7 +70,7 @@ class Settings:
     roster_scope: str = _setting("allowed", _one_of("allowed", "all"))
     wait_timeout: float = _setting(60, _PAUSE)
     ask_busy_timeout: float = _setting(30, _PAUSE)
-    max_wait: float = _setting(600, _PAUSE)
+    max_wait: float | None = _setting(None, _or_unset(_PAUSE))
     resumed_idle: float = _setting(600, _PAUSE)
     cross_process: bool = _setting(False, _FLAG, decides=True)
     cross_process_timeout: float = _setting(2, _SPAN)
@@ -77,6 +85,18 @@ class Settings:
     restart_drain_timeout: float = _setting(30, _PAUSE)
     restart_start_timeout: float = _setting(30, _SPAN)
     max_restart_chain: int = _setting(3, _whole(1))
+
+    def send_limit(self, *, by_model: bool) -> int | None:
+        """How many such sends fit in a pair's window. None if they are neither limited nor counted."""
+        if self.max_sends_per_window is not None:
+            return self.max_sends_per_window
+        return _MODEL_SENDS if by_model else None
+
+    def longest_wait(self, *, by_model: bool) -> float:
+        """The seconds after which such an ask or wait ends, whatever timeout it names."""
+        if self.max_wait is not None:
+            return self.max_wait
+        return _MODEL_WAIT if by_model else _FOREVER
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}

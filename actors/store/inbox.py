@@ -86,9 +86,9 @@ def check(db: Database, cleared: Cleared) -> Facts:
     if row is None or row[0] != target.version or (post.deadline and time.monotonic() >= post.deadline):
         raise Stale
     facts = Facts(*row)
-    if sender is None or numbers is None:
+    if sender is None:
         return facts
-    if facts.sender_version != sender.version or (facts.last_number or 0) + 1 not in numbers:
+    if facts.sender_version != sender.version or (numbers is not None and (facts.last_number or 0) + 1 not in numbers):
         raise Stale
     if post.supersede:
         facts = facts._replace(replaces=_newest_plain(db, sender, target.key))
@@ -136,11 +136,12 @@ def admit(
     claim: bool = False,
 ) -> tuple[Committed, Claim | None]:
     """Insert a checked message. With `claim`, one that finds the session empty starts its turn at once."""
-    post, _, target, _, numbers = cleared
+    post, sender, target, _, numbers = cleared
     now = time.time()
     claim = claim and facts.first_state is None and not facts.waiting and post.lane != NOTE
     replaced, seq = facts.replaces or (None, facts.arrivals + 1)
-    number = None if numbers is None else (facts.last_number or 0) + 1
+    # A session's message that no rate binds is number 0: it counts in the backlog, and in no window.
+    number = None if sender is None else 0 if numbers is None else (facts.last_number or 0) + 1
     pending = (facts.pending or 0) + (number is not None and not claim and replaced is None)
     sender_id, source = post.sender.id or None, post.source
     try:

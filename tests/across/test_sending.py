@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.across import puppet
+from tests.across import puppet, tricks
 from tests.across.rig import drain, refused, row, settled, until
 
 
@@ -211,3 +211,13 @@ def test_a_host_finds_by_itself_a_write_that_nobody_could_tell_it_of(start):
     box = unlinked.session("box")
     box.reply("yes", ask_id=box.wait().ask_id)
     assert waiting.result().text == "yes"
+
+
+def test_the_default_rate_binds_a_model_in_another_host_and_not_code_there(start):
+    here, there = start({}, {"max_sends_per_window": None})
+    a, _ = here.session("a"), there.session("box")
+    for _ in range(10):
+        assert here.run(tricks.send_as_model, "a", "box").target_state == "remote"
+    with refused("rate-limited"):
+        here.run(tricks.send_as_model, "a", "box")
+    assert a.send("box", "from code").pending_from_you == 11

@@ -93,3 +93,7 @@ async def send_and_cancel_waits(puppet, sender, target, count):
 
 def is_paused(puppet):
     return puppet.host._bus.paused
+
+
+async def send_as_model(puppet, sender, target):
+    return await puppet.sessions[sender]._as_model().send(target, "hello")

@@ -9,19 +9,56 @@ import peerbus
 from tests.support import EVERYONE, drain, refused, with_settings
 
 
-async def test_by_default_a_pair_may_send_ten_messages_in_any_minute(home, clock):
+async def test_by_default_a_model_may_send_ten_messages_in_any_minute(home, clock):
     async with peerbus.open_host(home, allow=EVERYONE) as host:
-        ann = await host.session("ann")
+        code = await host.session("ann")
+        ann = code._as_model()
         await host.session("bob")
         for _ in range(10):
+            await code.send("bob", "does not count")
             await ann.send("bob", "hello")
             clock.jump(5)
         for retry_after in (10, 5, 5):
             with refused("rate-limited") as caught:
                 await ann.send("bob", "too many")
             assert caught.value.retry_after == pytest.approx(retry_after, abs=0.01)
+            await code.send("bob", "is not limited")
             clock.jump(caught.value.retry_after + 0.001)
             await ann.send("bob", "one has left the window")
+
+
+@with_settings(max_sends_per_window=2)
+async def test_a_rate_that_is_set_binds_code_and_models_together(ann, bob):
+    senders = (ann, ann._as_model())
+    for sender in senders:
+        await sender.send("bob", "hello")
+    for sender in senders:
+        with refused("rate-limited"):
+            await sender.send("bob", "too many")
+
+
+@with_settings(max_sends_per_window=None, max_pending_per_pair=20)
+async def test_the_backlog_binds_code_that_no_rate_does(ann, bob):
+    for _ in range(20):
+        await ann.send("bob", "hello")
+    with refused("target-backlog"):
+        await ann.send("bob", "too many")
+    await bob.wait()
+    assert (await ann.send("bob", "fits")).pending_from_you == 20
+
+
+@pytest.mark.parametrize(
+    ("max_wait", "by_model", "seconds"), [(None, False, 5000), (None, True, 600), (7, False, 7), (900, True, 900)]
+)
+async def test_max_wait_binds_only_a_model_unless_it_is_set(reopen, clock, max_wait, by_model, seconds):
+    async with reopen(max_wait=max_wait) as host:
+        ann = await host.session("ann")
+        await host.session("bob")
+        caller = ann._as_model() if by_model else ann
+        assert await caller.wait(timeout=5000) is None
+        assert trio.current_time() == pytest.approx(seconds)
+        assert (await caller.ask("bob", "well?", timeout=5000)).status == "pending"
+        assert trio.current_time() == pytest.approx(2 * seconds)
 
 
 @with_settings(max_sends_per_window=1)

@@ -5,7 +5,7 @@ import pytest
 from peerbus import Allow
 from tests.support import drain, refused, with_settings
 
-LARGE = "x" * 20_000
+LARGE = "x" * 2_000_000
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ async def test_filters_combine(ann, bob, worker, puppet):
     assert (await ann.wait(sender="worker", ask_id=pending.ask_id)).text == "yes"
 
 
+@with_settings(max_wait=600)
 @pytest.mark.parametrize(("timeout", "seconds"), [(None, 60), (0, 0), (2.5, 2.5), (10**400, 600)], ids="abcd")
 async def test_a_wait_gives_none_at_its_timeout_and_never_outlasts_max_wait(ann, clock, timeout, seconds):
     assert await ann.wait(timeout=timeout) is None

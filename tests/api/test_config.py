@@ -10,9 +10,9 @@ from tests.support import refused, write_config
 
 DEFAULTS = {
     "allow": (),
-    "max_message_bytes": 16384,
+    "max_message_bytes": 1048576,
     "max_answer_bytes": 1048576,
-    "max_sends_per_window": 10,
+    "max_sends_per_window": None,
     "rate_window": 60,
     "max_pending_per_pair": 1000,
     "max_chain": 0,
@@ -20,7 +20,7 @@ DEFAULTS = {
     "roster_scope": "allowed",
     "wait_timeout": 60,
     "ask_busy_timeout": 30,
-    "max_wait": 600,
+    "max_wait": None,
     "resumed_idle": 600,
     "cross_process": False,
     "cross_process_timeout": 2,
@@ -110,7 +110,7 @@ async def test_a_config_that_cannot_be_read_is_refused(home, make, cause):
     ("keywords", "cause"),
     [
         ({"max_wiat": 5}, "did you mean 'max_wait'"),
-        ({"max_wait": None}, "max_wait"),
+        ({"wait_timeout": None}, "wait_timeout"),
         ({"close_timeout": float("inf")}, "close_timeout"),
         ({"durability": "full"}, "'power'"),
         ({"allow": peerbus.Allow("a", "b")}, "a list"),

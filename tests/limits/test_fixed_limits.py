@@ -63,9 +63,9 @@ def test_the_memory_cap_holds(home):
 @capped
 async def test_a_message_and_an_answer_of_the_default_sizes_pass_and_no_more(home):
     async with pair(home) as (_, ann, bob):
-        question = "é" * (8 * KiB)
+        question = "é" * (512 * KiB)
         for text in (question + "x", [question, "x"], "x" * FAR, "é" * FAR, ["x" * FAR] * 50):
-            with clearly("message-too-large", "16384"):
+            with clearly("message-too-large", "1048576"):
                 await ann.send("bob", text)
         asked = await ann.ask("bob", question, timeout=0)
         assert (await bob.wait()).text == question
