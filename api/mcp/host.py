@@ -13,7 +13,7 @@ TAKE_OVER = 1.0  # seconds that an open session may show as stored, after the se
 
 
 def open_for(home: str, app: str) -> contextlib.AbstractAsyncContextManager[Host]:
-    configured = Settings(**ConfigFile(home).config.settings).max_wait
+    configured = Settings(**ConfigFile(home).config.settings).longest_wait(by_model=True)
     settings = {
         "cross_process": True,
         "allow_restart": False,
