@@ -3,20 +3,22 @@
 import argparse
 import datetime
 import fnmatch
+import itertools
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from bench import compare, machine, report, results, runner, targets
-from bench.model import FULL, QUICK, Effort, Row
+from bench import compare, fixtures, machine, report, results, runner, targets
+from bench.model import FULL, QUICK, TARGETS, Effort, Row
 from bench.registry import ROWS
 from bench.results import Run
 
 _FILE = "results.json"
+_CACHE = Path(__file__).resolve().parent.parent / ".bench_cache"
 _PIPE_WIDTH = 160  # columns when the output is not a terminal: no table has to fold
 
 
@@ -25,7 +27,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="python -m bench",
         description="Time peerbus beside its peers. Exits with 1 if a case failed; a missed target is only reported.",
     )
-    parser.add_argument("--quick", action="store_true", help="short rounds: about a minute instead of ten")
+    parser.add_argument("--targets", action="store_true", help="only the cases that a target names")
+    parser.add_argument("--quick", action="store_true", help="short rounds, and none of the long cases")
     parser.add_argument("--list", action="store_true", help="list the rows and stop")
     parser.add_argument("--only", nargs="+", metavar="NAME", default=["*"], help="rows to run; * is a wildcard")
     parser.add_argument("--cores", choices=list(machine.placements()), help="measure only on these")
@@ -42,24 +45,26 @@ def _select(patterns: Sequence[str]) -> list[Row]:
     return [row for row in ROWS if any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns)]
 
 
-def _placements(row: Row, effort: Effort, chosen: str | None) -> Mapping[str, list[int]]:
-    """A quick run repeats a row on other cores only if a target names them."""
-    available = machine.placements()
-    if chosen:
-        return {chosen: available[chosen]}
-    wanted = {next(iter(available)), *(target.cores for target in row.targets)} if effort.quick else set(available)
-    return {cores: cpus for cores, cpus in available.items() if cores in wanted}
+def _plan(rows: Sequence[Row], effort: Effort, chosen: str | None, *, only_targets: bool) -> list[tuple[Row, str]]:
+    """Each row with the cores to measure it on. Only a full run repeats a row on cores that no target names."""
+    placements = [chosen] if chosen else list(machine.placements())
+    plan = []
+    for row, cores in itertools.product(rows, placements):
+        default = cores == placements[0]
+        judged = targets.narrowed(row, cores, default=default)
+        if judged.cases or (not only_targets and (default or not effort.quick)):
+            plan.append((judged if only_targets else row, cores))
+    return plan
 
 
-def _measure(run: Run, rows: Sequence[Row], chosen: str | None, out: Path, console: Console) -> None:
-    effort = QUICK if run.quick else FULL
-    plan = [(row, cores, cpus) for row in rows for cores, cpus in _placements(row, effort, chosen).items()]
+def _measure(run: Run, plan: Sequence[tuple[Row, str]], effort: Effort, out: Path, console: Console) -> None:
     columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
     # Redrawn only between rounds: a thread that animates it would take time from what is measured.
     bar = Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch, bar:
+        fixtures.keep_between_runs(Path(scratch), _CACHE)
         task = bar.add_task("", total=len(plan))
-        for done, (row, cores, cpus) in enumerate(plan):
+        for done, (row, cores) in enumerate(plan):
             label = f"{row.name}, {report.CORES[cores]}"
             if not console.is_terminal:
                 print(f"[{done + 1}/{len(plan)}] {label}", file=sys.stderr)
@@ -67,7 +72,7 @@ def _measure(run: Run, rows: Sequence[Row], chosen: str | None, out: Path, conso
             def progress(stage: str, label: str = label, done: int = done) -> None:
                 bar.update(task, description=f"{label}: {stage}", completed=done, refresh=True)
 
-            found = runner.measure(row, effort, cores, cpus, Path(scratch), progress)
+            found = runner.measure(row, effort, cores, machine.placements()[cores], Path(scratch), progress)
             run.measurements.extend(found)
             run.verdicts.extend(targets.judge(row, cores, found))
             results.save(run, out / _FILE)  # after each row, so that Ctrl-C keeps what is done
@@ -106,20 +111,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     started = datetime.datetime.now().astimezone()
     out = options.out or Path(__file__).parent / "results" / f"{started:%Y%m%d-%H%M%S}"
+    effort = QUICK if options.quick else TARGETS if options.targets else FULL
     try:
         rows = _select(options.only)
+        plan = _plan(rows, effort, options.cores, only_targets=options.targets)
+        if not plan:
+            raise ValueError(f"--targets leaves nothing to run: no target in {', '.join(row.name for row in rows)}")
         if options.list:
-            console.print(report.listing(rows))
+            console.print(report.listing([row for row in rows if row.name in {each.name for each, _ in plan}]))
             return 0
         earlier = options.compare and results.load(options.compare)
         out.mkdir(parents=True, exist_ok=True)
     except (ValueError, OSError) as error:
         parser.error(str(error))
-    peers = {name for row in rows for case in row.cases for name in case.needs}
-    run = Run(started.isoformat(timespec="seconds"), options.quick, machine.describe(peers))
+    peers = {name for row, _ in plan for case in row.cases for name in case.needs}
+    run = Run(started.isoformat(timespec="seconds"), effort.name, machine.describe(peers))
     console.print("; ".join(f"{name} {value}" for name, value in run.machine.items()), end="\n\n")
     try:
-        _measure(run, rows, options.cores, out, console)
+        _measure(run, plan, effort, out, console)
     except KeyboardInterrupt:
         console.print(f"Interrupted. Any finished rows are in {out}", soft_wrap=True)
         return 130

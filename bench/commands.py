@@ -1,11 +1,14 @@
 """Timing a command from its start to its exit."""
 
 import subprocess
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from time import perf_counter
 
 from bench.steps import Wrong
+
+PEERBUS = Path(sysconfig.get_path("scripts"), "peerbus")
 
 
 def run(place: Path, *command: str | Path, env: Mapping[str, str] | None = None) -> tuple[float, str]:

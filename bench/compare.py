@@ -46,7 +46,7 @@ def differences(before: Run, after: Run) -> list[str]:
         for name, now in after.machine.items()
         if before.machine.get(name, now) != now
     ]
-    return found if before.quick == after.quick else [*found, "only one of the runs is a quick one"]
+    return found if before.effort == after.effort else [*found, f"effort: {before.effort}, now {after.effort}"]
 
 
 def _key(measurement: Measurement) -> tuple[str, ...]:

@@ -30,6 +30,12 @@ def options(**changes: Any) -> dict[str, Any]:
     return {"app": APP, "agents": {"echo": echo}, "allow": [peerbus.Allow(ASKER, "*")], **RAISED, **changes}
 
 
+def configure(home: Path) -> None:
+    """For a host that another program opens: the raised limits, and leave for anyone to write to anyone."""
+    limits = "".join(f"{key} = {value}\n" for key, value in RAISED.items())
+    (home / "config.toml").write_text(f'{limits}[[allow]]\nfrom = "*"\nto = "*"\n')
+
+
 def open_host(home: Path, **changes: Any) -> contextlib.AbstractAsyncContextManager[peerbus.Host]:
     return peerbus.open_host(home, **options(**changes))
 

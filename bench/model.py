@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 Loop = Literal["trio", "asyncio", "blocking"]
 Unit = Literal["seconds", "per second", "bytes", "threads", "of a core"]
-Statistic = Literal["median", "p99"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,16 @@ class Case:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on a case's ratio to the best of `against`, or without those on its own figure."""
+    """Bounds on a case's ratio to the best of `against`, or without those on its own figure.
+
+    A figure on the wrong side of `must` is a miss. `goal` is the harder bound to tune toward.
+    """
 
     case: str
     relation: Literal["<", "<=", ">="]
-    limit: float
+    must: float
     against: Sequence[str] = ()
-    statistic: Statistic = "median"
+    goal: float | None = None
     cores: str | None = None  # None: on any
 
 
@@ -52,15 +54,19 @@ class Row:
     cases: Sequence[Case]
     targets: Sequence[Target] = ()
     weight: float = 1
+    long: bool = False  # one sample takes seconds, so there are fewer rounds and none to warm up
 
 
 @dataclass(frozen=True)
 class Effort:
+    name: str
     rounds: int
+    long_rounds: int  # of a row that is `long`
     seconds: float  # of one case in one round
     warm_up: float  # seconds, not counted: a new store is slower until its write-ahead log has its full size
-    quick: bool
+    quick: bool = False
 
 
-FULL = Effort(rounds=7, seconds=0.15, warm_up=0.3, quick=False)
-QUICK = Effort(rounds=3, seconds=0.025, warm_up=0.075, quick=True)
+FULL = Effort("full", rounds=7, long_rounds=3, seconds=0.15, warm_up=0.3)
+TARGETS = Effort("targets", rounds=5, long_rounds=1, seconds=0.08, warm_up=0.3)
+QUICK = Effort("quick", rounds=3, long_rounds=1, seconds=0.025, warm_up=0.075, quick=True)

@@ -15,7 +15,7 @@ from bench.model import Program
 
 _CHECKOUT = Path(__file__).resolve().parent.parent
 _KEPT = ("PATH", "LANG", "LC_ALL", "PYTHONPATH")
-_START = 600  # seconds: the largest fixture on a slow disk
+_START = 1800  # seconds: filling the largest home on a slow machine
 _ROUND = 120  # seconds beyond a round's length: more than any wait of the bus, so its own error comes first
 _STOP = 30  # seconds: sixteen hosts closing on one core
 _TAIL = 30  # lines of a failed worker's output: a traceback

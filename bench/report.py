@@ -16,7 +16,14 @@ _SCALES = {
     "seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "µs")),
     "bytes": ((1e9, "GB"), (1e6, "MB"), (1e3, "KB"), (1, "B")),
 }
-_STYLES = {"met": "green", "better": "green", "missed": "red", "worse": "red", "failed": "red"}
+_STYLES = {
+    "goal met": "bold green",
+    "met": "green",
+    "better": "green",
+    "missed": "red",
+    "worse": "red",
+    "failed": "red",
+}
 
 
 def show(value: float | None, unit: Unit) -> str:
@@ -64,17 +71,18 @@ def figures(row: Row, cores: str, measurements: Sequence[Measurement]) -> Table:
 
 
 def targets(verdicts: Sequence[Verdict]) -> Table:
-    table = _table("Targets", "row", "case", "beside", "cores", ">measured", ">by round", ">target", ">")
+    table = _table("Targets", "row", "case", "beside", "cores", ">measured", ">by round", ">must", ">goal", ">")
     for verdict in verdicts:
         rounds = [_figure(verdict, pick(verdict.rounds)) for pick in (min, max) if verdict.rounds]
         table.add_row(
             verdict.row,
-            verdict.case if verdict.statistic == "median" else f"{verdict.case} ({verdict.statistic})",
+            verdict.case,
             verdict.against,
             verdict.cores,
             _figure(verdict, verdict.value),
             " to ".join(rounds),
-            f"{verdict.relation} {_figure(verdict, verdict.limit)}",
+            f"{verdict.relation} {_figure(verdict, verdict.must)}",
+            _figure(verdict, verdict.goal),
             _word(verdict.outcome),
         )
     return table

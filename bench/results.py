@@ -9,7 +9,9 @@ from typing import Any, Literal
 from bench.model import Unit
 from bench.stats import Summary
 
-FORMAT = 1
+FORMAT = 2
+
+Outcome = Literal["goal met", "met", "missed", "not measured"]
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ class Verdict:
     row: str
     case: str
     cores: str
-    statistic: str
     against: str | None
     relation: str
-    limit: float
+    must: float
+    goal: float | None
     unit: Unit
-    outcome: Literal["met", "missed", "not measured"]
+    outcome: Outcome
     value: float | None = None
     rounds: list[float] = field(default_factory=list)
 
@@ -46,7 +48,7 @@ class Verdict:
 @dataclass(frozen=True)
 class Run:
     started: str
-    quick: bool
+    effort: str
     machine: dict[str, str]
     measurements: list[Measurement] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -64,7 +66,7 @@ def load(path: Path) -> Run:
             raise ValueError(f"it has format {data['format']!r}, and this benchmark reads {FORMAT}")
         measurements = [_measurement(fields) for fields in data["measurements"]]
         verdicts = [Verdict(**fields) for fields in data["verdicts"]]
-        return Run(data["started"], data["quick"], dict(data["machine"]), measurements, verdicts)
+        return Run(data["started"], data["effort"], dict(data["machine"]), measurements, verdicts)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except KeyError as error:

@@ -35,7 +35,7 @@ class _Entrant:
 def why_skipped(case: Case, effort: Effort) -> str | None:
     if absent := [name for name in case.needs if machine.version(name) is None]:
         return f"{', '.join(absent)} not installed"
-    return "needs a full run" if case.slow and effort.quick else None
+    return "too long for --quick" if case.slow and effort.quick else None
 
 
 def measure(
@@ -48,14 +48,15 @@ def measure(
 ) -> list[Measurement]:
     cases = [case for case in row.cases if why_skipped(case, effort) is None]
     by_program: dict[str, _Entrant] = {}
+    rounds = effort.long_rounds if row.long else effort.rounds
     progress("setting up")
     with contextlib.ExitStack() as stack:
         for key, program in {repr(case.program): case.program for case in cases}.items():
             by_program[key] = stack.enter_context(_entered(program, cpus, scratch))
         for entrant in by_program.values():
             entrant.attempt(entrant.worker.wait_ready)
-        for number in range(effort.rounds + 1):
-            progress(f"round {number} of {effort.rounds}" if number else "warming up")
+        for number in range(1 if row.long else 0, rounds + 1):
+            progress(f"round {number} of {rounds}" if number else "warming up")
             for case in reversed(cases) if number % 2 else cases:  # so that drift favours nobody
                 entrant = by_program[repr(case.program)]
                 entrant.attempt(entrant.play, case, (effort.seconds if number else effort.warm_up) * row.weight)
@@ -69,7 +70,7 @@ def measure(
         entrant = by_program[repr(case.program)]
         if entrant.failure:
             return Measurement(*about, failed=entrant.failure)
-        return Measurement(*about, summarize(entrant.rounds[case.name][1:], case.unit))
+        return Measurement(*about, summarize(entrant.rounds[case.name][-rounds:], case.unit))
 
     return [result(case) for case in row.cases]
 

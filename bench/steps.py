@@ -4,19 +4,24 @@ A scenario is an async context manager. It takes a throw-away folder and its pro
 yields its steps by name. A step does the work once, checks the result, and returns the figure.
 """
 
+import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import statistics
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import TypeVar
+
+from bench.model import Loop
 
 T = TypeVar("T")
 
 Step = Callable[[], Awaitable[float]]
+Ask = Callable[[str], Awaitable[object]]
 Steps = Mapping[str, Step]
 
 SIZE = 256  # bytes of a body, unless a row varies it
 SENDERS = 64
-BURST = 16  # sends by each sender in one sample: enough that starting and draining count for little
+BURST = 16  # sends or asks by each sender in one sample: enough that starting and draining count for little
 COUNT = "count"  # asks a counting receiver how many bodies it has taken
 
 
@@ -40,7 +45,7 @@ async def timed(work: Awaitable[T]) -> tuple[float, T]:
     return perf_counter() - start, result
 
 
-def echoing(call: Callable[[str], Awaitable[object]], size: int = SIZE) -> Step:
+def echoing(call: Ask, size: int = SIZE) -> Step:
     """The time that `call` takes to bring a body back."""
     texts = bodies(size)
 
@@ -51,6 +56,51 @@ def echoing(call: Callable[[str], Awaitable[object]], size: int = SIZE) -> Step:
         return seconds
 
     return step
+
+
+async def together(loop: Loop, work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
+    """Does `work` on every item at once, each in a task of its own."""
+    if loop == "asyncio":
+        await asyncio.gather(*map(work, items))
+        return
+    import trio  # not at the top, so that it adds nothing to a peer's process
+
+    async with trio.open_nursery() as nursery:
+        for item in items:
+            nursery.start_soon(work, item)
+
+
+def conversing(loop: Loop, pairs: Sequence[Ask]) -> Step:
+    """Asks per second. All pairs work at once, and each waits for an answer before it asks again."""
+    texts = bodies()
+
+    async def converse(ask: Ask) -> None:
+        for text in itertools.islice(texts, BURST):
+            expect(await ask(text), text)
+
+    async def step() -> float:
+        seconds, _ = await timed(together(loop, converse, pairs))
+        return len(pairs) * BURST / seconds
+
+    return step
+
+
+def tail(ask: Step, count: int) -> Steps:
+    """The median and the tenth slowest of `count` asks in a row. In each round, both are of the same asks."""
+    series: list[list[float]] = []
+
+    def reading(pick: Callable[[list[float]], float]) -> Step:
+        rounds = itertools.count()
+
+        async def step() -> float:
+            number = next(rounds)
+            if number == len(series):
+                series.append(sorted([await ask() for _ in range(count)]))
+            return pick(series[number])
+
+        return step
+
+    return {"median": reading(statistics.median), "tenth slowest": reading(lambda times: times[-10])}
 
 
 def flooding(burst: Callable[[], Awaitable[int]]) -> Step:

@@ -2,21 +2,23 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import subprocess
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 
 import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
 from nats.js.api import StorageType
 
 from bench import machine
 from bench.model import Program
 from bench.processes import serving
-from bench.steps import BURST, COUNT, SENDERS, Counter, Steps, Wrong, bodies, echoing, flooding
+from bench.steps import BURST, COUNT, SENDERS, Counter, Steps, Wrong, bodies, conversing, echoing, flooding
 
 _PATIENCE = 30  # seconds; the client's own limits are short enough to fail a run on a busy machine
 _FETCH = 256  # messages in one pull
@@ -126,3 +128,48 @@ async def jetstream(place: Path, *, pull: bool = False) -> AsyncIterator[Steps]:
 
         await stream.subscribe("answers", durable="answers", cb=answered, manual_ack=True)
         yield {"ask": echoing(ask), "sends": flooding(burst)}
+
+
+async def _consume(
+    stream: JetStreamContext, kind: str, handle: Callable[[Msg], Awaitable[None]], *, shared: bool
+) -> None:
+    """Each pair has its own subject, `kind.NUMBER`. They are read by one `shared` consumer, or by one each."""
+    for number, pair in enumerate(["*"] if shared else range(SENDERS)):
+        await stream.subscribe(f"{kind}.{pair}", durable=f"{kind}-{number}", cb=handle, manual_ack=True)
+
+
+@contextlib.asynccontextmanager
+async def pairs_responder(place: Path, *, url: str, shared: bool) -> AsyncIterator[Steps]:
+    async with await nats.connect(url) as client, asyncio.TaskGroup() as tasks:
+        stream = client.jetstream(timeout=_PATIENCE)
+        await stream.add_stream(name="bench", subjects=["questions.*", "answers.*"], storage=StorageType.FILE)
+
+        async def echo(message: Msg) -> None:
+            await stream.publish(message.subject.replace("questions", "answers"), message.data)
+            await message.ack()
+
+        async def start_echo(message: Msg) -> None:
+            """nats-py awaits a consumer's handlers one by one, which would make the pairs wait for each other."""
+            tasks.create_task(echo(message))
+
+        await _consume(stream, "questions", start_echo if shared else echo, shared=shared)
+        yield {}
+
+
+@contextlib.asynccontextmanager
+async def pairs(place: Path, *, shared: bool) -> AsyncIterator[Steps]:
+    """Many of `jetstream`'s round trips at once."""
+    async with _connected(place, "pairs_responder", shared=shared) as client:
+        stream = client.jetstream(timeout=_PATIENCE)
+        answers = {f"answers.{pair}": asyncio.Queue[bytes]() for pair in range(SENDERS)}
+
+        async def answered(message: Msg) -> None:
+            answers[message.subject].put_nowait(message.data)
+            await message.ack()
+
+        async def ask(pair: int, text: str) -> str:
+            await stream.publish(f"questions.{pair}", text.encode())
+            return (await answers[f"answers.{pair}"].get()).decode()
+
+        await _consume(stream, "answers", answered, shared=shared)
+        yield {"asks": conversing("asyncio", [functools.partial(ask, pair) for pair in range(SENDERS)])}

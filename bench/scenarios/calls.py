@@ -9,7 +9,7 @@ from pathlib import Path
 import peerbus
 from bench import fixtures, hosts
 from bench.fixtures import ASKER, ECHO, MAILBOX
-from bench.steps import SIZE, Steps, bodies, echoing, expect, timed
+from bench.steps import SIZE, Steps, bodies, echoing, expect, tail, timed
 
 TITLE = "The mailbox"
 PAGE = 100  # rows, as the roster tool gives them
@@ -101,8 +101,12 @@ async def scenario(
     rules: int = 0,
     grants: int = 0,
     durability: str = "process",
+    series: int = 0,
 ) -> AsyncIterator[Steps]:
-    """The asker may reach everyone by one rule; or else as many stored sessions as it has `rules` or `grants`."""
+    """The asker may reach everyone by one rule; or else as many stored sessions as it has `rules` or `grants`.
+
+    `series` is the number of asks that the steps of `tail` are taken from.
+    """
     reach = ["*"]
     if grants:
         reach = []
@@ -119,6 +123,7 @@ async def scenario(
         visible = (grants or rules or stored) + len([ASKER, ECHO, MAILBOX])
         yield {
             "ask": echoing(calls.ask, size),
+            **tail(echoing(calls.ask, size), series),
             "ask by tool": echoing(calls.tool, size),
             "send": functools.partial(calls.send, MAILBOX),
             "send by prefix": functools.partial(calls.send, MAILBOX[:-2]),

@@ -1,68 +1,84 @@
 """`bus_send` inside a real DSH, beside the one listing of its stored sessions that dsh-peer-bus makes for each send.
 
-Both are timed inside DSH. It is installed on first use, and runs with no network.
+Both are timed inside DSH, by the plugin in dsh.mjs.
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+import functools
+import itertools
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from bench.steps import Steps, bodies, expect
-from tests.clients.dsh.rig import Dsh, DshHome
-from tests.clients.offline import offline
+import psutil
+from deepseek_harness_runtime import bundled_runtime_path
 
-_STORE = """
-const persistence = ctx.get('sessionPersistence'), { header } = ctx.get('agents').get('sender').session
-for (let number = 0; number < count; number++) {
-  const log = await persistence.create({ ...header, id: `stored-${number}` })
-  await log.flush()
-  await log.close()
-}
-"""
-_LIST = """
-const start = performance.now()
-const { length } = await ctx.get('sessionPersistence').list()
-return [performance.now() - start, length]
-"""
-# Through DSH's whole tool pipeline, as a model's call goes. The target is in mid-turn, so its mail stays queued.
-_SEND = """
-const call = { callId: crypto.randomUUID(), name: 'bus_send', arguments: { target: 'target', text } }
-const start = performance.now()
-const result = await ctx.get('tools').execute({ ...call, agent: ctx.get('agents').get('sender'), signal: kept.signal })
-return [performance.now() - start, result.value ?? result]
-"""
-_HOLD_TARGET = """
-kept.signal = new AbortController().signal
-ctx.on('agent/pre-step', () => new Promise(() => {}))
-const content = [{ type: 'text', text: 'work' }]
-ctx.get('agents').get('target').followup({ id: 'work', role: 'user', content, source: { kind: 'user' } })
-"""
+from bench import commands, hosts
+from bench.steps import Steps, Wrong, bodies, expect
+
+_OFFLINE = ["unshare", "--map-current-user", "--net"]  # DSH would otherwise call its makers' servers
+_STOP = 10  # seconds for DSH's children to end after it
+
+
+def _order(address: Path, name: str, argument: object = None) -> Any:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(address))
+        connection.sendall(f"{json.dumps([name, argument])}\n".encode())
+        with connection.makefile() as reply:
+            answer = json.load(reply)
+    if "error" in answer:
+        raise Wrong(answer["error"])
+    return answer["value"]
+
+
+@contextlib.contextmanager
+def _running(place: Path, env: Mapping[str, str]) -> Iterator[Callable[..., Any]]:
+    """Starts DSH, and gives a function that has the plugin carry out an order."""
+    address, patch = place / "orders", place / "bench.patch.yml"
+    plugin = {"id": "bench", "name": str(Path(__file__).with_suffix(".mjs")), "config": {"socket": str(address)}}
+    patch.write_text(json.dumps([{"id": "session-title-llm", "disabled": True}, {"insert": [plugin]}]))
+    address.unlink(missing_ok=True)
+    command = [*_OFFLINE, bundled_runtime_path(), "acp", "--patch", patch]
+    with subprocess.Popen(command, env=env, cwd=place, stdin=subprocess.PIPE) as dsh:
+        while not address.exists():
+            if dsh.poll() is not None:
+                raise Wrong(f"DSH exited with {dsh.returncode}")
+            time.sleep(0.02)
+        try:
+            yield functools.partial(_order, address)
+        finally:
+            children = psutil.Process(dsh.pid).children(recursive=True)
+            dsh.terminate()
+            psutil.wait_procs(children, _STOP)  # the next DSH needs the bus that they hold
 
 
 @contextlib.asynccontextmanager
 async def scenario(place: Path, *, stored: int) -> AsyncIterator[Steps]:
-    home, texts = DshHome(place, "http://127.0.0.1:1"), bodies()  # no step reaches a model
-    home.install(allow=[{"from": "*", "to": "*"}], maxSendsPerWindow=10**9, maxPendingPerPair=0)
-    with contextlib.closing(Dsh(home, "acp", wrap=offline)) as dsh:
-        dsh.start().create("sender")
-        dsh.js(_STORE, count=stored)
-        dsh.stop()
-        dsh.start().js("await ctx.get('agents').resume({ resumeSessionId: 'sender' })")
-        dsh.create("target")
-        dsh.js(_HOLD_TARGET)
-        expect(dsh.command("target", f"/bus allow stored-{stored - 1}")["kind"], "success")  # they are on the bus
-        sent = 0
+    dsh_home, texts, sent = place / ".dsh", bodies(), itertools.count(1)
+    env = {"PATH": os.defpath, "HOME": str(place), "DSH_HOME": str(dsh_home), "DSH_TELEMETRY_DISABLED": "1"}
+    bus = dsh_home / "peerbus"
+    bus.mkdir(mode=0o700, parents=True)
+    hosts.configure(bus)
+    commands.run(place, commands.PEERBUS, "install", "dsh", env=env)
+    with _running(place, env) as order:
+        order("store", stored)
+    with _running(place, env) as order:
+        order("prepare")
+        expect(order("command", f"/bus allow stored-{stored - 1}")["kind"], "success")  # they are on the bus
 
         async def send() -> float:
-            nonlocal sent
-            milliseconds, result = dsh.js(_SEND, text=next(texts))
-            sent += 1
-            expect(result.get("pendingFromYou", result), sent)
-            return float(milliseconds / 1000)
+            seconds, result = order("send", next(texts))
+            expect(result["value"]["pendingFromYou"] if "value" in result else result, next(sent))
+            return float(seconds)
 
         async def list_stored() -> float:
-            milliseconds, count = dsh.js(_LIST)
-            expect(count, stored + 2)
-            return float(milliseconds / 1000)
+            seconds, count = order("list")
+            expect(count, stored + len(["sender", "target"]))
+            return float(seconds)
 
         yield {"send": send, "list": list_stored}

@@ -3,16 +3,13 @@
 import contextlib
 import json
 import subprocess
-import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from time import perf_counter
 
 import peerbus
-from bench import fixtures
-from bench.scenarios import mcp
+from bench import commands, fixtures, hosts, mcp_client
 from bench.steps import Steps, expect
-from peerbus.agents.coding.wiring import Launch
 
 _SESSION = "session"
 
@@ -20,9 +17,11 @@ _SESSION = "session"
 @contextlib.asynccontextmanager
 async def scenario(place: Path) -> AsyncIterator[Steps]:
     home = fixtures.home(place)
-    (home / "config.toml").write_text('[[allow]]\nfrom = "*"\nto = "*"\n')
-    launch = Launch(sys.executable, str(home))
-    server, command = launch.server("claude"), launch.hook()["command"]
+    hosts.configure(home)
+    commands.run(place, commands.PEERBUS, "install", "claude", "--no-grant", "--home", home, env={"HOME": str(place)})
+    server = json.loads((place / ".claude.json").read_text())["mcpServers"]["peerbus"]
+    (group,) = json.loads((place / ".claude" / "settings.json").read_text())["hooks"]["PostToolUse"]
+    command = group["hooks"][0]["command"]  # the event comes on its input, so it serves for `Stop` too
 
     def hook(name: str, *, running: bool) -> float:
         event = json.dumps({"hook_event_name": name, "session_id": _SESSION, "cwd": str(place)})
@@ -39,7 +38,7 @@ async def scenario(place: Path) -> AsyncIterator[Steps]:
         return hook("PostToolUse", running=True)
 
     with (
-        mcp.client(place, [server["command"], *server["args"]]),
+        mcp_client.connect(place, [server["command"], *server["args"]]),
         peerbus.open_host_sync(home, cross_process=True) as host,
     ):
         watcher = host.session("watcher")

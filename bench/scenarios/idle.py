@@ -44,4 +44,5 @@ async def scenario(place: Path, *, sessions: int) -> AsyncIterator[Steps]:
             return (time.process_time() - used) / (time.perf_counter() - began)
 
         yield {"each": each, "total": total, "threads": added_threads, "cpu": cpu}
-        expect(sum(child.path.startswith("sessions/idle-") for child in host.tree()), sessions)
+        rows = await (await host.session(fixtures.ASKER)).roster()
+        expect(sum(row.live for row in rows if row.id.startswith("idle-")), sessions)

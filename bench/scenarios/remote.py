@@ -1,18 +1,32 @@
 """Asks and sends to agents in other processes."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import AsyncIterator
 from pathlib import Path
-
-import trio
 
 import peerbus
 from bench import fixtures, hosts
 from bench.fixtures import ASKER
 from bench.model import Loop, Program
 from bench.processes import serving
-from bench.steps import BURST, COUNT, SENDERS, SIZE, Counter, Steps, bodies, echoing, expect, flooding, timed
+from bench.steps import (
+    BURST,
+    COUNT,
+    SENDERS,
+    SIZE,
+    Counter,
+    Steps,
+    bodies,
+    conversing,
+    echoing,
+    expect,
+    flooding,
+    tail,
+    timed,
+    together,
+)
 
 _RULES = [peerbus.Allow(f"{ASKER}*", "*")]
 
@@ -32,8 +46,10 @@ async def responder(place: Path, *, home: str, number: int) -> AsyncIterator[Ste
 
 
 @contextlib.asynccontextmanager
-async def scenario(place: Path, *, loop: Loop = "trio", others: int = 1, size: int = SIZE) -> AsyncIterator[Steps]:
-    """This host has no agent, so every turn runs in one of the `others`. The `sends` step needs trio."""
+async def scenario(
+    place: Path, *, loop: Loop = "trio", others: int = 1, size: int = SIZE, series: int = 0
+) -> AsyncIterator[Steps]:
+    """This host has no agent, so every turn runs in one of the `others`. `series` is the count for `tail`."""
     home = fixtures.home(place)
     programs = [Program("scenarios.remote:responder", loop, {"home": str(home), "number": n}) for n in range(others)]
     with serving(place, *programs):
@@ -47,20 +63,52 @@ async def scenario(place: Path, *, loop: Loop = "trio", others: int = 1, size: i
             async def ask(text: str) -> str | None:
                 return hosts.text_of(await asker.ask(next(echoes), text))
 
-            async def send(sender: peerbus.Session, target: str) -> None:
+            routes = list(zip(senders, itertools.cycle(counters)))
+            taken: dict[str, int] = {}
+
+            async def send(route: tuple[peerbus.Session, str]) -> None:
+                sender, target = route
                 for _ in range(BURST):
                     await sender.send(target, next(texts))
 
+            async def count(target: str) -> None:
+                """An inbox is taken in order, so the answer means that every earlier turn has ended."""
+                taken[target] = int(hosts.text_of(await asker.ask(target, COUNT)) or 0)
+
             async def burst() -> int:
-                async with trio.open_nursery() as nursery:
-                    for sender, target in zip(senders, itertools.cycle(counters)):
-                        nursery.start_soon(send, sender, target)
-                # An inbox is taken in order, so an answer means that every earlier turn has ended.
-                return sum([int(hosts.text_of(await asker.ask(target, COUNT)) or 0) for target in counters])
+                await together(loop, send, routes)
+                await together(loop, count, counters)
+                return sum(taken.values())
 
             async def roster() -> float:
                 seconds, rows = await timed(asker.roster())
                 expect(sum(row.remote for row in rows), 2 * others)
                 return seconds
 
-            yield {"ask": echoing(ask, size), "sends": flooding(burst), "roster": roster}
+            one_ask = echoing(ask, size)
+            yield {"ask": one_ask, "sends": flooding(burst), "roster": roster, **tail(one_ask, series)}
+
+
+@contextlib.asynccontextmanager
+async def pairs_responder(place: Path, *, home: str, durability: str) -> AsyncIterator[Steps]:
+    async with hosts.open_host(Path(home), allow=_RULES, cross_process=True, durability=durability) as host:
+        for pair in range(SENDERS):
+            await host.session(f"echo-{pair}", agent="echo")
+        yield {}
+
+
+@contextlib.asynccontextmanager
+async def pairs(place: Path, *, loop: Loop = "trio", durability: str = "process") -> AsyncIterator[Steps]:
+    """Each asker in this process has an echo session of its own in the other. Both hosts have that `durability`."""
+    home = fixtures.home(place)
+
+    async def ask(asker: peerbus.Session, target: str, text: str) -> str | None:
+        return hosts.text_of(await asker.ask(target, text))
+
+    other = Program("scenarios.remote:pairs_responder", loop, {"home": str(home), "durability": durability})
+    with serving(place, other):
+        async with hosts.open_host(home, agents={}, allow=_RULES, cross_process=True, durability=durability) as host:
+            asks = [
+                functools.partial(ask, await host.session(f"{ASKER}-{pair}"), f"echo-{pair}") for pair in range(SENDERS)
+            ]
+            yield {"asks": conversing(loop, asks)}

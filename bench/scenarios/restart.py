@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from time import monotonic
 
+import psutil
 import trio
 
 import peerbus
 from bench.steps import Steps, expect
-from peerbus.supervision import processes
 
 _SETTINGS = {"allow": [peerbus.Allow("*", "*")], "cross_process": True, "max_sends_per_window": 10**9}
 
@@ -38,6 +38,15 @@ async def _serve(home: str, mode: str) -> None:
         await trio.sleep_forever()
 
 
+def _runs(pid: int) -> bool:
+    """A successor is not our child, so nobody may ever collect it. A zombie holds its locks until its threads end."""
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
 @contextlib.asynccontextmanager
 async def scenario(place: Path, *, mode: str) -> AsyncIterator[Steps]:
     home = str(place / "bus")
@@ -57,7 +66,7 @@ async def scenario(place: Path, *, mode: str) -> AsyncIterator[Steps]:
                 expect((kind, pid == process.pid), ("notice", mode == "exec"))
             finally:
                 os.kill(pid, signal.SIGTERM)
-        while not processes.is_gone(pid):
+        while _runs(pid):
             await trio.sleep(0.005)
         return float(cold.text.split()[-1]) - began if cold else 0, float(continued) - float(requested)
 

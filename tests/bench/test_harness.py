@@ -1,20 +1,25 @@
+import ast
 import dataclasses
 import os
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 import pytest
+import trio
 
 from bench import __main__ as command
-from bench import machine, results, runner, steps
+from bench import fixtures, machine, results, runner, steps
 from bench.model import Case, Effort, Row, Target
 from bench.processes import Worker
 from bench.registry import ROWS, calls, remote
 from bench.stats import summarize
 
-ONCE = Effort(rounds=1, seconds=0, warm_up=0, quick=False)
-SMALL = {"stored": 12, "settled": 5, "rules": 4, "grants": 4, "sessions": 3, "depth": 3, "others": 2}
+ONCE = Effort("once", rounds=1, long_rounds=1, seconds=0, warm_up=0)
+SMALL = {"stored": 12, "settled": 5, "rules": 4, "grants": 4, "sessions": 3, "depth": 3, "others": 2, "series": 10}
+BENCH = Path(command.__file__).parent
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +27,11 @@ def no_process_is_left():
     before = set(psutil.Process().children(recursive=True))
     yield
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "_CACHE", tmp_path / "cache")
 
 
 @pytest.fixture
@@ -61,7 +71,7 @@ def test_names_are_unique_and_targets_name_cases_of_their_own_row():
 
 
 def test_the_readme_describes_every_row():
-    text = Path(command.__file__).with_name("README.md").read_text()
+    text = (BENCH / "README.md").read_text()
     assert [row.name for row in ROWS if f"`{row.name}`" not in text] == []
 
 
@@ -84,6 +94,73 @@ async def test_a_burst_that_lost_a_message_is_not_taken_for_a_fast_one():
 
     with pytest.raises(steps.Wrong):
         await steps.flooding(lossy)()
+
+
+async def test_a_pair_that_gets_the_answer_of_another_is_not_taken_for_a_fast_one():
+    latest = []
+
+    async def crossed(text):
+        latest.append(text)
+        await trio.lowlevel.checkpoint()
+        return latest[-1]
+
+    assert await steps.conversing("trio", [crossed])() > 0
+    with pytest.RaisesGroup(steps.Wrong):
+        await steps.conversing("trio", [crossed, crossed])()
+
+
+async def test_the_tenth_slowest_and_the_median_of_a_round_are_of_the_same_asks():
+    times = iter([*range(101, 0, -1), *range(1001, 1102)])
+
+    async def ask():
+        return next(times)
+
+    tail = steps.tail(ask, 101)
+    order = ["median", "tenth slowest", "tenth slowest", "median"]
+    assert [await tail[name]() for name in order] == [51, 92, 1092, 1051]
+
+
+def test_a_filled_home_is_kept_for_the_next_run_until_the_store_has_another_schema(tmp_path, monkeypatch):
+    monkeypatch.chdir(BENCH.parent)
+    kept = tmp_path / "kept"
+
+    def run(name):
+        (tmp_path / name / "worker").mkdir(parents=True)
+        fixtures.keep_between_runs(tmp_path / name, kept)
+        return fixtures.home(tmp_path / name / "worker", stored=2)
+
+    run("first")
+    (original,) = kept.glob("*/*")
+    (original / "mark").touch()
+    assert (run("second") / "mark").exists()
+    original.rename(original.with_name("another-schema"))
+    assert not (run("third") / "mark").exists()
+    assert list(kept.glob("*/*")) == [original]
+
+
+def test_a_run_of_the_targets_measures_only_what_they_name_on_the_cores_that_they_name(tmp_path, monkeypatch):
+    cases = [Case(name, calls(), "ask") for name in ("us", "peer", "pinned peer", "other")]
+    wanted = [Target("us", "<=", 1, ["peer"]), Target("us", "<=", 1, ["pinned peer"], cores="one")]
+    monkeypatch.setattr(command, "ROWS", [Row("judged", "Judged", cases, wanted), Row("free", "Free", cases)])
+    monkeypatch.setattr(machine, "placements", lambda: {"two": [], "one": []})
+    assert command.main(["--targets", "--quick", "--out", str(tmp_path)]) == 0
+    run = results.load(tmp_path / "results.json")
+    measured = [(found.case, found.cores) for found in run.measurements]
+    assert measured == [("us", "two"), ("peer", "two"), ("us", "one"), ("pinned peer", "one")]
+    assert [(verdict.against, verdict.cores) for verdict in run.verdicts] == [("peer", "two"), ("pinned peer", "one")]
+
+
+def test_the_benchmark_imports_neither_the_tests_nor_the_inside_of_peerbus():
+    nodes = [node for path in BENCH.rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    modules |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert {name for name in modules if name.startswith(("tests", "peerbus"))} == {"peerbus"}
+
+
+def test_the_breakdown_names_the_store_among_its_parts():
+    words = [sys.executable, "-m", "bench.breakdown", "--messages", "5"]
+    output = subprocess.check_output(words, cwd=BENCH.parent, encoding="utf-8")
+    assert output.count("  apsw\n") == 2
 
 
 def test_cases_take_turns_in_an_order_that_reverses_and_the_warm_up_does_not_count(scratch, monkeypatch):
@@ -134,7 +211,11 @@ def test_a_run_reports_what_was_met_skipped_and_broken_and_compares_with_the_las
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["--only", "rooster"], "no row 'rooster'"), (["--compare", "missing.json"], "missing.json cannot be read")],
+    [
+        (["--only", "rooster"], "no row 'rooster'"),
+        (["--compare", "missing.json"], "missing.json cannot be read"),
+        (["--targets", "--only", "bodies"], "no target in bodies"),
+    ],
 )
 def test_a_bad_option_is_refused_before_anything_runs(arguments, cause, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):

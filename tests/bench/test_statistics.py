@@ -20,8 +20,8 @@ def verdicts(target, *measurements):
     return targets.judge(Row("row", "A row", [], [target]), "two", measurements)
 
 
-def run_of(*measurements, quick=False, **machine):
-    return Run("today", quick, machine, list(measurements))
+def run_of(*measurements, effort="full", **machine):
+    return Run("today", effort, machine, list(measurements))
 
 
 def test_a_round_with_many_samples_has_no_more_say_in_the_median_than_another():
@@ -69,12 +69,20 @@ def test_a_target_is_not_met_by_beating_only_the_peers_that_are_installed():
     assert (verdict.value, verdict.outcome) == (None, "not measured")
 
 
-def test_a_p99_target_uses_the_tail_and_needs_one():
-    target = Target("us", "<", 1, ["peer"], "p99")
-    ours = Measurement("row", "us", "two", "seconds", "process", summarize([[1] * 98 + [8, 8]]))
-    peer = Measurement("row", "peer", "two", "seconds", "none", summarize([[2] * 100]))
-    assert [(verdict.value, verdict.outcome) for verdict in verdicts(target, ours, peer)] == [(4, "missed")]
-    assert verdicts(target, ours, measured("peer", 2))[0].outcome == "not measured"
+@pytest.mark.parametrize(
+    ("relation", "must", "goal", "outcome"),
+    [
+        ("<=", 0.4, 0.3, "missed"),
+        ("<=", 0.75, 0.4, "met"),
+        ("<=", 0.75, 0.5, "goal met"),
+        (">=", 0.7, 0.9, "missed"),
+        (">=", 0.5, 1, "met"),
+        (">=", 0.25, 0.5, "goal met"),
+    ],
+)
+def test_a_figure_is_judged_against_both_its_must_and_its_goal(relation, must, goal, outcome):
+    (verdict,) = verdicts(Target("us", relation, must, ["peer"], goal), measured("us", 1), measured("peer", 2))
+    assert (verdict.must, verdict.goal, verdict.outcome) == (must, goal, outcome)
 
 
 def test_a_target_for_other_cores_is_left_out():
@@ -106,8 +114,8 @@ def test_only_figures_that_both_runs_have_on_the_same_cores_are_compared():
 
 
 def test_a_comparison_names_what_else_differs():
-    before, after = run_of(python="3.11", trio="1"), run_of(quick=True, python="3.13", trio="1", xoscar="2")
-    assert compare.differences(before, after) == ["python: 3.11, now 3.13", "only one of the runs is a quick one"]
+    before, after = run_of(python="3.11", trio="1"), run_of(effort="quick", python="3.13", trio="1", xoscar="2")
+    assert compare.differences(before, after) == ["python: 3.11, now 3.13", "effort: full, now quick"]
 
 
 def test_a_saved_run_loads_as_it_was(tmp_path):
