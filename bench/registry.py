@@ -258,7 +258,7 @@ ROWS = [
     ),
     Row(
         "bodies",
-        "Bodies from 16 bytes to the limit",
+        "Bodies from 16 bytes to 16 KiB",
         [
             *grid(["ask", "send"], {label: calls(size=size) for label, size in SIZES.items()}),
             *grid(["ask"], {f"{label}, two processes": remote(size=size) for label, size in SIZES.items()}),

@@ -1,6 +1,6 @@
 """Calls from outside Python: the `peerbus` command, a whole process for each, and the tools of `peerbus mcp`.
 
-Both take the same arguments and give the same JSON, so the steps are written once.
+Both take the same arguments and give JSON with the same keys, so the steps are written once.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from typing import Any
 import peerbus
 from bench import commands, fixtures, hosts, mcp_client
 from bench.fixtures import ECHO, MAILBOX
-from bench.steps import Steps, bodies, expect
+from bench.steps import Steps, Wrong, bodies, expect
 
 Call = Callable[..., tuple[float, Any]]  # takes a call's name and its arguments; gives its seconds and its JSON
 
@@ -40,6 +40,12 @@ def _expect_mail(mailbox: peerbus.SyncSession, text: str) -> None:
     expect(message and message.text, text)
 
 
+def _expect_within(found: str, text: str) -> None:
+    """What a model reads may be framed. Bodies differ and have one length, so none lies within another."""
+    if text not in found:
+        raise Wrong(f"expected {text!r:.80} within {found!r:.200}")
+
+
 def _steps(host: peerbus.SyncHost, call: Call) -> Steps:
     """`host` has the sessions that the caller writes to."""
     mailbox, texts = host.session(MAILBOX), bodies()
@@ -55,14 +61,14 @@ def _steps(host: peerbus.SyncHost, call: Call) -> Steps:
     async def ask() -> float:
         text = next(texts)
         seconds, answer = call("ask", target=ECHO, text=text)
-        expect(answer["text"], text)
+        _expect_within(answer["text"], text)
         return seconds
 
     async def wait() -> float:
         text = next(texts)
         mailbox.send(_CALLER, text)
         seconds, message = call("wait")
-        expect(message["text"], text)
+        _expect_within(message["text"], text)
         return seconds
 
     async def status() -> float:

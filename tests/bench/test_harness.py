@@ -189,7 +189,7 @@ def test_a_run_reports_what_was_met_skipped_and_broken_and_compares_with_the_las
     cases = [
         Case("us", calls(), "ask"),
         Case("peer", calls(), "ask", needs=["no-such-peer"]),
-        Case("too large", remote(size=20_000), "ask"),
+        Case("too large", remote(size=2_000_000), "ask"),
     ]
     wanted = [Target("us", ">=", 0), Target("us", "<", 1, ["peer"])]
     monkeypatch.setattr(command, "ROWS", [Row("mixed", "Mixed", cases, wanted), Row("sound", "Sound", cases[:1])])
