@@ -10,8 +10,9 @@ import psutil
 import pytest
 import trio
 
+import peerbus
 from bench import __main__ as command
-from bench import fixtures, machine, results, runner, steps
+from bench import fixtures, hosts, machine, results, runner, steps
 from bench.model import Case, Effort, Row, Target
 from bench.processes import Worker
 from bench.registry import ROWS, calls, remote
@@ -242,3 +243,16 @@ def test_a_chart_shows_each_measured_case_with_its_median(tmp_path):
     assert "us [process]" in text
     assert "48 µs" in text
     assert "peer" not in text
+
+
+@pytest.mark.parametrize("limit", hosts.RAISED)
+async def test_a_limit_that_the_benchmark_raises_still_binds_its_calls(limit, home):
+    async with hosts.open_host(home, **{limit: 1}) as host:
+        asker = await host.session(fixtures.ASKER)
+        await host.session(fixtures.MAILBOX)
+        await asker.send(fixtures.MAILBOX, "first")
+        with pytest.raises(peerbus.BusError) as refusal:
+            await asker.send(fixtures.MAILBOX, "second")
+    assert (
+        refusal.value.code == {"max_sends_per_window": "rate-limited", "max_pending_per_pair": "target-backlog"}[limit]
+    )
