@@ -55,7 +55,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """What became of a message. `text` is set for one that the caller itself took with `wait`."""
+    """What became of a message. `text` and `sender` are set for one that the caller took with `wait` or `ask`."""
 
     status: ReceiptStatus
     target: str | None = None
@@ -66,6 +66,7 @@ class Receipt:
     settled_at: float | None = None
     latency: float | None = None
     text: str | None = None
+    sender: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
