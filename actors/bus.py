@@ -25,7 +25,7 @@ from peerbus.actors.rate_limiter import RateLimiter
 from peerbus.actors.restart_coordinator import RestartCoordinator
 from peerbus.actors.restarts import Restarts
 from peerbus.actors.router import Router, uncertain
-from peerbus.actors.store import database, inbox, ownership, sessions, waits
+from peerbus.actors.store import database, inbox, ownership, sessions, slots, waits
 from peerbus.actors.store.database import Answered, Database, Look, Notice
 from peerbus.actors.write_queue import PATIENCE, WriteQueue, store_busy
 from peerbus.supervision import ActorRef, Child, Reply, Supervisor, SupervisorRef, locks
@@ -34,7 +34,6 @@ from peerbus.transport import endpoints
 from peerbus.transport.errors import TransportError
 from peerbus.transport.link import Link
 from peerbus.transport.listener import Listener
-from peerbus.transport.paths import private_file
 
 T = TypeVar("T")
 
@@ -53,6 +52,8 @@ class Bus:
     name: str
     service: client_link.Service
     taken: handed.TakenLog | None = None
+    # Set by a host that will not stay: it loads only the sessions whose ids this accepts, and offers to load none.
+    may_load: Callable[[str], bool] | None = None
 
     def __init__(
         self, runtime: Runtime, folder: str, app: str | None, agents: Agents, keywords: Mapping[str, Any]
@@ -90,13 +91,10 @@ class Bus:
     async def _join(self) -> Listener | None:
         home.prepare(self.home)
         path = os.path.join(self.home, database.FILE)
-        private_file(path)
         self.db = await _patiently(lambda: Database(path, durability=self.settings.durability), PATIENCE)
         self._cleanup.callback(self.db.close)
-        slot = next((n for n in range(ids.MAX_SLOTS) if locks.acquire(home.slot_lock(self.home, n))), None)
-        if slot is None:
-            raise BusError("store-busy", f"{ids.MAX_SLOTS} hosts are running in this home; stop some")
-        self._cleanup.callback(locks.release, home.slot_lock(self.home, slot))
+        slot = slots.claim(self.db, self.home)
+        self._cleanup.callback(locks.release, slots.lock_file(self.home, slot))
         self.name = f"{slot}-{os.urandom(6).hex()}"
         endpoints.remove(self.home, slot)
         listener = Listener(self.home, slot, self.name) if self.settings.cross_process else None
@@ -116,7 +114,7 @@ class Bus:
                     self.name,
                     self.app,
                     self.pid,
-                    self.agents.names,
+                    self.agents.names if self.may_load is None else (),
                     policy,
                     listener is not None,
                 )
@@ -217,6 +215,8 @@ class Bus:
 
     def can_load(self, peer: Peer) -> bool:
         """A session that is restarting its host waits for the new host, which has the new code."""
+        if self.may_load is not None and not self.may_load(peer.id):
+            return False
         return self.can_run(peer.app, peer.agent) and (not peer.held or self.restarts.is_heir(peer.id))
 
     def turn_back(self, post: Post, why: BusError | Stale, reply: Reply[Any] | None) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from peerbus.actors import handed, home
+from peerbus.actors import handed
 from peerbus.actors import messages as m
 from peerbus.actors.domain.rulebook import FILE_ONLY, Policy
-from peerbus.actors.store import ownership, waits
+from peerbus.actors.store import ownership, slots, waits
 from peerbus.actors.store.ownership import HostRow
 from peerbus.supervision import locks
 from peerbus.transport import endpoints
@@ -36,7 +37,7 @@ class Census:
         # The row is read before the lock is probed, so a slot's next holder is never taken for dead.
         if name is not None and name not in self._alive:
             host = self.hosts.get(name)
-            self._alive[name] = host is not None and locks.is_held(home.slot_lock(self._bus.home, host.slot))
+            self._alive[name] = host is not None and slots.is_held(self._bus.db, self._bus.home, host.slot)
         return name is not None and self._alive[name]
 
     def reap(self, name: str) -> None:
@@ -47,13 +48,14 @@ class Census:
                 waits.confirm_taken(db, handed.taken_by(self._bus.home, host.slot))
             ownership.remove(db, name)
         self.hosts.pop(name, None)
-        if (link := self._bus.open_link(name)) is not None:  # a child that it forked may keep the socket open
+        if (link := self._bus.open_link(name)) is not None:  # a child that C code forked may keep the socket open
             link.tell(m.HangUp())
-        if host is not None and locks.acquire(lock := home.slot_lock(self._bus.home, host.slot)):
-            try:
-                endpoints.remove(self._bus.home, host.slot)
-            finally:
-                locks.release(lock)
+        with contextlib.suppress(OSError):  # the slot's next holder removes these too
+            if host is not None and slots.borrow(self._bus.db, self._bus.home, host.slot):
+                try:
+                    endpoints.remove(self._bus.home, host.slot)
+                finally:
+                    locks.release(slots.lock_file(self._bus.home, host.slot))
 
     def reap_all(self) -> bool:
         """Whether any host was dead."""

@@ -10,6 +10,7 @@ from peerbus.actors.domain import checks, config
 from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.rules import Rule, SameWorkspace
+from peerbus.actors.store import slots
 from peerbus.transport.paths import private_dir
 
 CONFIG = "config.toml"
@@ -42,8 +43,7 @@ def prepare(home: str) -> None:
         os.chmod(home, 0o700)
 
 
-def slot_lock(home: str, slot: int) -> str:
-    return os.path.join(home, "locks", f"host-{slot}")
+slot_lock = slots.lock_file
 
 
 class ConfigFile:

@@ -214,6 +214,7 @@ async def hosting(
     settings: Mapping[str, Any],
     on_restart: Callable[[], object] | None = None,
     foreign: ForeignHost | None = None,
+    may_load: Callable[[str], bool] | None = None,
 ) -> AsyncIterator[Host]:
     """With no `app`, this is the operator: a host that owns nothing and may manage every session."""
     setting_rules.check(settings)
@@ -226,6 +227,7 @@ async def hosting(
         bus = local.bus = Bus(runtime, folder, app, local, keywords)
         bus.service = functools.partial(service.handle, bus)
         bus.restarts.on_restart, bus.restarts.foreign = on_restart, foreign
+        bus.may_load = may_load
         try:
             await runtime.complete(bus.start)
             with runtime.interruptible():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, get_args
 
@@ -12,7 +14,7 @@ from peerbus.actors.domain.mail import NOTE
 from peerbus.actors.domain.records import AskStatus, Kind, Source
 from peerbus.actors.store import database
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.inspection import snapshot
+from peerbus.actors.store.inspection import PATIENCE, PAUSE, snapshot
 from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, QUEUED
 
 _MAX_NAMED = 5  # damaged rows named for each fault
@@ -36,10 +38,12 @@ def corruption(db: Database) -> list[str]:
 def is_locked(db: Database) -> bool:
     """Whether another process keeps the write lock. The transaction that finds out is empty."""
     db.all("PRAGMA query_only = 0")
+    deadline = time.monotonic() + PATIENCE
     try:
-        with db:
-            return False
-    except database.Busy:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(database.Busy), db:
+                return False
+            time.sleep(PAUSE)
         return True
     finally:
         db.all("PRAGMA query_only = 1")

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
 import os
+import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apsw
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Taken
-from peerbus.actors.store import schema
+from peerbus.actors.store import checkpoints, files, forks, schema
+from peerbus.actors.store.guard import Guard, UnixGuard
+from peerbus.supervision.byte_locks import Refused
+from peerbus.transport.paths import private_file
 
 Busy = apsw.BusyError
 Failure = (apsw.Error, UnicodeDecodeError, json.JSONDecodeError)  # the last two come from damaged rows
@@ -20,10 +27,13 @@ Conflict = apsw.ConstraintError
 Row = tuple[Any, ...]
 
 FILE = "bus.db"
+MEMORY = ":memory:"
 
 _PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
-_CHECKPOINT = 8192  # pages; a checkpoint syncs twice, and this makes it rarer than one commit in 1,000
+_LOG_BYTES = 4 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is cut back to this
 _SPIN = 8  # tries, about 0.5 ms in all: enough to outlast another host's commit, too short to stall the loop
+_READ_PATIENCE = 2.0  # seconds; a read waits only for a commit's last step, a checkpoint, or a rebuilt index
+_READ_PAUSE = 0.0002
 
 
 class Look(NamedTuple):
@@ -72,82 +82,296 @@ def _spin(tries: int) -> bool:
     return tries < _SPIN
 
 
+def _connect(path: str) -> apsw.Connection:
+    connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
+    # Or SQLite plans a statement anew for each value that could bear on a partial index.
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+    # Or the last connection deletes the log, trusting locks that may be gone. `Database.close` empties it instead.
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.set_busy_handler(_spin)
+    return connection
+
+
+def _connect_for_checkpoints(path: str) -> apsw.Connection:
+    connection = _connect(path)
+    connection.execute(_SETTINGS).fetchall()
+    return connection
+
+
+def _has_log(path: str) -> bool:
+    """Whether the file's header says that it is in WAL mode."""
+    with open(path, "rb", buffering=0) as file:
+        header = file.read(20)
+    if len(header) == 1:  # the one stump that SQLite would take for new
+        raise BusError("store-failed", f"{path} is damaged; move it away, or restore it from a backup")
+    return header[18:] == b"\2\2"
+
+
+def _version(connection: apsw.Connection, path: str) -> int:
+    """The store's format, or 0 if it has no tables yet."""
+    ((application, version, tables),) = connection.execute(_HEADER).fetchall()
+    if (application or version or tables) and application != schema.APPLICATION:
+        raise BusError("store-failed", f"{path} was written by something else; move it, or use another home")
+    if version > schema.VERSION:
+        raise BusError("store-failed", f"{path} was written by a newer peerbus (format {version}); upgrade")
+    return int(version)
+
+
 class Database:
-    """`with database:` is one write transaction. It raises `Busy` rather than wait for a lock."""
+    """One connection, for one thread. Only `sync` may be called from another.
+
+    Every write belongs between `begin` and `commit`, or in `with database:`. Outside of these, read with `all`,
+    `one` or `value`, which make sure of what they read; `run` does not.
+    """
+
+    writes = True
 
     def __init__(self, path: str, *, durability: str = "process") -> None:
+        """Creates the store if there is none. Raises `Busy` while another process is opening it."""
         self.notices: list[Notice] = []
         self.on_notice: Callable[[Notice], object] = lambda notice: None
         self.before_write: Callable[[], object] | None = None
-        if os.path.exists(path) and os.path.getsize(path) == 1:  # the one stump that SQLite would take for new
-            raise BusError("store-failed", f"{path} is damaged; move it away, or restore it from a backup")
-        self._connection = apsw.Connection(path, statementcachesize=256)
+        self.guard = Guard()
+        self._path = path
+        self._whereabouts: files.Whereabouts | None = None
+        self._log: int | None = None  # a descriptor to sync
+        self._syncing = threading.Lock()
+        self._steady = False  # whether a lock keeps pages from changing under a read
+        with contextlib.ExitStack() as cleanup:
+            self._open(cleanup)
+            if self.writes:
+                self._prepare(cleanup, durability)
+            self._cleanup = cleanup.pop_all()
+
+    def _open(self, cleanup: contextlib.ExitStack) -> None:
+        path, has_log = self._path, False
+        if path != MEMORY:
+            if self.writes:
+                private_file(path)
+            forks.opening(self, path)
+            cleanup.callback(forks.closed, self)
+            has_log = _has_log(path) or (self.writes and self._start_log())
+        if has_log and sys.platform != "win32":
+            try:
+                self.guard = cleanup.enter_context(contextlib.closing(UnixGuard(path, writes=self.writes)))
+            except OSError as error:
+                # A reader that may not write to the home, as in a sandbox, can harm nothing there.
+                if self.writes or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                    raise
+        with self.guard.opening():
+            self._connection = cleanup.enter_context(contextlib.closing(_connect(path)))
+            self.version = _version(self._connection, path)
         self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
         self.changes = self._connection.changes
-        try:
-            # Or SQLite plans a statement anew for each value that could bear on a partial index.
-            self._connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
-            self._connection.set_busy_handler(_spin)
-            self._prepare(path, durability)
-        except BaseException:
-            self.close()
-            raise
+        if has_log:
+            self._whereabouts = files.Whereabouts(os.path.dirname(os.path.abspath(path)), self.guard.file_ids(path))
 
-    def _prepare(self, path: str, durability: str) -> None:
-        ((application, version, tables),) = self.all(_HEADER)
-        if (application or version or tables) and application != schema.APPLICATION:
-            raise BusError("store-failed", f"{path} was written by something else; move it, or use another home")
-        if version > schema.VERSION:
-            raise BusError("store-failed", f"{path} was written by a newer peerbus (format {version}); upgrade")
-        self.all(
-            f"PRAGMA page_size = {_PAGE}; PRAGMA journal_mode = WAL;"
-            f"PRAGMA synchronous = {'FULL' if durability == 'power' else 'NORMAL'};"
-            f"PRAGMA fullfsync = {durability == 'power'}; PRAGMA temp_store = MEMORY;"
-            f"PRAGMA wal_autocheckpoint = {_CHECKPOINT}; PRAGMA journal_size_limit = {2 * _CHECKPOINT * _PAGE}"
-        )
-        if not version:
+    def _start_log(self) -> bool:
+        """With a connection of its own: the switch needs the file to itself, which a guard would not allow."""
+        with contextlib.closing(_connect(self._path)) as connection:
+            _version(connection, self._path)
+            ((mode,),) = connection.execute(f"PRAGMA page_size = {_PAGE}; PRAGMA journal_mode = WAL").fetchall()
+        if mode != "wal":
+            raise BusError("store-failed", f"{self._path} cannot have a log there; use a home on a local disk")
+        return True
+
+    def _prepare(self, cleanup: contextlib.ExitStack, durability: str) -> None:
+        path = self._path
+        self.all(_SETTINGS)
+        if durability == "power":
+            self.all("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1")
+        if not self.version:
             with self:
                 if not self.value("PRAGMA user_version"):
                     self.run(schema.TABLES)
                     self.run(f"PRAGMA application_id = {schema.APPLICATION}; PRAGMA user_version = {schema.VERSION}")
+        if path != MEMORY:
+            self._log = os.open(path + files.LOG, os.O_RDWR)
+            cleanup.callback(self._close_log)
+            cleanup.callback(self._empty_log_if_last)
+            checkpointer = checkpoints.Checkpointer(
+                path, self.guard, lambda: _connect_for_checkpoints(path), self._verify_names
+            )
+            cleanup.callback(checkpointer.finish)
+            self._connection.set_wal_hook(checkpointer.after_commit)
+
+    # Reading.
 
     def all(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
-        return self.run(sql, values).fetchall()
+        if self._steady:
+            return self.run(sql, values).fetchall()
+        stamp = self.guard.stamp
+        for _ in range(3):  # a checkpoint seldom begins during a read, and a lock would cost two system calls
+            before = stamp()
+            try:
+                rows = self.run(sql, values).fetchall()
+            except Busy:
+                break
+            except Failure:
+                if stamp() == before:
+                    raise
+            else:
+                if stamp() == before:
+                    return rows
+        with self.steady():
+            return self.run(sql, values).fetchall()
 
     def one(self, sql: str, values: Sequence[Any] = ()) -> Row | None:
-        rows = self.run(sql, values).fetchall()
+        rows = self.run(sql, values).fetchall() if self._steady else self.all(sql, values)
         return rows[0] if rows else None
 
     def value(self, sql: str, values: Sequence[Any] = ()) -> Any:
-        rows = self.run(sql, values).fetchall()
+        rows = self.run(sql, values).fetchall() if self._steady else self.all(sql, values)
         return rows[0][0] if rows else None
 
     def outside_writes(self) -> int:
-        """A number that changes whenever another connection commits."""
+        """A number that changes whenever another connection commits, and after a checkpoint."""
         return int(self.value("PRAGMA data_version"))
+
+    @contextlib.contextmanager
+    def steady(self) -> Iterator[None]:
+        """Keep checkpoints away from the block's reads. Not for use in a write transaction, which needs none."""
+        deadline = time.monotonic() + _READ_PATIENCE
+
+        def wait(tries: int = 0) -> bool:
+            time.sleep(_READ_PAUSE)
+            return time.monotonic() < deadline
+
+        # A checkpoint that outlasts our patience is suspended. That is no reason to refuse a read.
+        while not self.guard.lock_checkpoints(exclusive=False) and wait():
+            pass
+        self._connection.set_busy_handler(wait)
+        self._steady = True
+        try:
+            yield
+        finally:
+            self._steady = False
+            self._connection.set_busy_handler(_spin)
+            self.guard.unlock_checkpoints()
+
+    # Writing.
+
+    def begin(self) -> None:
+        """Begin a write transaction. Raises `Busy` rather than wait for more than about 0.5 ms."""
+        try:
+            self.guard.lock_writers()
+        except Refused:
+            self._lock_writers_soon()
+        try:
+            self.run("BEGIN IMMEDIATE")
+        except BaseException as error:
+            self.rollback()
+            if isinstance(error, Busy):  # perhaps a killed writer left the index to be rebuilt, which our lock bars
+                self.run("PRAGMA data_version").fetchall()
+            raise
+        self._steady = True
+
+    def _lock_writers_soon(self) -> None:
+        tries = 0
+        while _spin(tries):
+            with contextlib.suppress(*Refused):
+                self.guard.lock_writers()
+                return
+            tries += 1
+        raise Busy("another connection is writing")
+
+    def commit(self) -> None:
+        """If this raises, the transaction has been rolled back."""
+        try:
+            self.run("COMMIT")
+        except BaseException:
+            self.rollback()
+            raise
+        self._steady = False
+        self.guard.unlock_writers()
+
+    def rollback(self) -> None:
+        """Harmless if no transaction is open."""
+        try:
+            if self._connection.in_transaction:
+                self.run("ROLLBACK")
+        finally:
+            self._steady = False
+            self.guard.unlock_writers()
 
     def __enter__(self) -> Database:
         if self.before_write is not None:
             self.before_write()
-        self.run("BEGIN IMMEDIATE")
+        self.verify()
+        self.begin()
         return self
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         notices, self.notices = self.notices, []
+        if kind is not None:
+            self.rollback()
+            return
+        self.commit()
+        for notice in notices:
+            self.on_notice(notice)
+
+    # The files.
+
+    def verify(self) -> None:
+        """Raise `store-failed` if the home, the store or its log was deleted, moved or replaced, now or earlier.
+
+        Call it *before* a commit that accepts mail. An error then means that nothing was queued, and a loss that
+        comes later is no different from one just after "sent". After the commit, a moved store would have the mail.
+        """
         try:
-            if kind is None:
-                self.run("COMMIT")
-        finally:
-            if self._connection.in_transaction:
-                self.run("ROLLBACK")
-        if kind is None:
-            for notice in notices:
-                self.on_notice(notice)
+            self._verify_names()
+        except BusError:
+            if self._log is not None and not self._connection.in_transaction:
+                self._empty_log()  # if only the log is gone, this saves what it held
+            raise
+
+    def _verify_names(self) -> None:
+        if self._whereabouts is not None:
+            self._whereabouts.verify()
+
+    def sync(self) -> None:
+        """Make every commit so far, by any host, survive a power cut. It blocks, so call it on a thread.
+
+        What is no longer in the log was synced by the checkpoint that took it out.
+        """
+        with self._syncing:
+            if self._log is None:
+                raise BusError("store-failed", "the store is closed")
+            try:
+                files.sync(self._log)
+            except OSError as error:
+                raise failed(error) from None
+
+    def _empty_log(self) -> None:
+        """As far as that goes without waiting. What stays in the log is safe there."""
+        if self.guard.lock_checkpoints(exclusive=True):
+            try:
+                with contextlib.suppress(apsw.Error, *Refused):
+                    self.guard.lock_writers()
+                    self.run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                self.guard.unlock_writers()
+                self.guard.unlock_checkpoints()
+
+    def _empty_log_if_last(self) -> None:
+        if self.guard.leave_writers():
+            self._empty_log()
+
+    def _close_log(self) -> None:
+        with self._syncing:
+            if self._log is not None:
+                os.close(self._log)
+                self._log = None
 
     def close(self) -> None:
-        self._connection.close()
+        """Does nothing in a forked child."""
+        if self._path == MEMORY or forks.is_ours(self):
+            self._cleanup.close()
 
 
+# A commit is not synced. A checkpoint is, in full: otherwise a power cut could damage the store.
+_SETTINGS = f"""PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = 1; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES}"""
 # One statement, so that a host that is creating the tables just now is not taken for a stranger.
 _HEADER = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
     FROM pragma_application_id, pragma_user_version"""

@@ -11,40 +11,45 @@ from typing import NamedTuple
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.mail import NOTE
-from peerbus.actors.store import database, receipts, schema
+from peerbus.actors.store import database, receipts
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.schema import INBOX, OPEN, QUEUED, RUNNING
 
-_PATIENCE_MS = 2000  # a reader waits only for a WAL's recovery, and no sound writer holds its lock this long
+PATIENCE = 2.0  # seconds; no sound host holds a lock this long
+PAUSE = 0.002  # between tries
 # Ids are made before the commit, which a silent peer and a locked store can delay by 12 s together.
 _LATE_COMMIT = 15 * 10**6 << 12  # seconds, as a difference of ids
 
 
-class _Blank(Exception):
-    """The file is there, and no host has made its tables yet."""
-
-
 class Reader(Database):
-    def _prepare(self, path: str, durability: str) -> None:
-        self._connection.set_busy_timeout(_PATIENCE_MS)
-        self.all("PRAGMA query_only = 1")
-        ((version, tables),) = self.all("SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version")
-        if not (version or tables):
-            raise _Blank
-        if version != schema.VERSION:
-            super()._prepare(path, durability)  # which says who wrote it
+    writes = False
+
+
+def _open(home: str) -> Database:
+    deadline = time.monotonic() + PATIENCE
+    while database.exists(home):
+        try:
+            db = Reader(os.path.join(home, database.FILE))
+        except database.Busy:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(PAUSE)
+            continue
+        except OSError as error:
+            raise database.failed(error) from None
+        if db.version:
+            db.run("PRAGMA query_only = 1")
+            return db
+        db.close()  # the file is there, and no host has made its tables yet
+        break
+    return Database(database.MEMORY)
 
 
 @contextlib.contextmanager
 def reading(home: str) -> Iterator[Database]:
     """The home's store, or an empty one if it has none. Failures are `store-failed`."""
-    path = os.path.join(home, database.FILE)
     try:
-        try:
-            db = Reader(path) if database.exists(home) else Database(":memory:")
-        except _Blank:
-            db = Database(":memory:")
-        with contextlib.closing(db):
+        with contextlib.closing(_open(home)) as db:
             yield db
     except database.Failure as error:
         raise database.failed(error) from None
@@ -53,11 +58,12 @@ def reading(home: str) -> Iterator[Database]:
 @contextlib.contextmanager
 def snapshot(db: Database) -> Iterator[None]:
     """The reads in the block see one moment."""
-    db.run("BEGIN")
-    try:
-        yield
-    finally:
-        db.run("ROLLBACK")
+    with db.steady():
+        db.run("BEGIN")
+        try:
+            yield
+        finally:
+            db.run("ROLLBACK")
 
 
 # Sessions and waits.
