@@ -269,8 +269,10 @@ class Restarts:
     async def begin(self) -> None:
         """Report in, and settle what can be settled before the application opens its sessions."""
         bus = self._bus
+        if bus.app is not None and bus.settings.allow_restart:
+            restart.preload()
         if bus.app is None or not os.path.isdir(os.path.join(bus.home, "restarts")):
-            return  # most homes never had one, and their hosts import nothing for it
+            return  # most homes never had one
         try:
             foreign = self.foreign.pid if self.foreign else None
             self._inherited = await _off_loop(restart.report_in, self._journal, bus.app, bus.name, host_pid=foreign)

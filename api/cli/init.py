@@ -37,7 +37,7 @@ COMMENTS = {
     "durability": 'What a commit survives: a crash of the "process", or a "power" cut, which is slower.',
     "retention": "How long settled mail and its receipts are kept.",
     "allow_restart": "Whether a session may restart its host. Left out, it is true in `peerbus serve`.",
-    "restart_mode": '"exec" in place, "spawn" a new process, or "auto" to choose.',
+    "restart_mode": '"exec" in place, or "spawn" a detached process. "auto" is exec, except for DSH.',
     "restart_command": "What a restart runs instead of the host's own command line. Unset by default.",
     "restart_health_url": "What must answer with 2xx after a restart. Unset by default.",
     "restart_cooldown": "The least time between two restarts.",

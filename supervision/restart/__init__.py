@@ -5,6 +5,8 @@ The old host calls `request_restart`, drains, calls `Departure.leave` and shuts 
 `report_in`, then finishes what is in `Journal.unsettled`. Nothing here is async.
 """
 
+import sys
+
 from peerbus.supervision import lazy
 
 TYPE_CHECKING = False
@@ -41,7 +43,19 @@ __all__ = [
     "RestartRefused",
     "new_id",
     "other_process",
+    "preload",
     "report_in",
     "request_restart",
     "this_process",
 ]
+
+
+def preload() -> None:
+    """Import now what a restart will need. A host that may restart calls this when it starts.
+
+    A restart often follows an upgrade on disk, and a module imported then would not fit those in memory.
+    """
+    import concurrent.futures.thread  # noqa: F401  (asyncio imports it for its first thread, which may be on_restart's)
+
+    for name in __all__:
+        getattr(sys.modules[__name__], name)

@@ -191,7 +191,8 @@ class _Helper:
             if healthy:
                 return
             if time.monotonic() > deadline:
-                raise _Failed(f"pid {record.new_pid} {lack} within {timeout:g} s; it was not stopped")
+                fate = "it has exited" if processes.is_gone(record.new_pid or 0) else "it was not stopped"
+                raise _Failed(f"pid {record.new_pid} {lack} within {timeout:g} s; {fate}")
             time.sleep(POLL if record.reported_by is None else _HEALTH_INTERVAL)
 
     def _check_alive(self, record: Record) -> None:
@@ -202,6 +203,8 @@ class _Helper:
                 raise _Failed(f"the new host, pid {self._child.pid}, {how} before it was healthy")
             if record.reported_by is None:  # The command has put the host in the background.
                 return
+        if self._in_place and self._launch.overridden and record.reported_by is None:
+            return  # It may have done the same, and only its parent can see its exit status.
         if processes.is_gone(record.new_pid):
             if self._child and self._child.returncode is None and self._child.poll() is not None:
                 self._check_alive(record)  # It has only just exited, and its status says more.

@@ -27,7 +27,11 @@ class Options:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """Goes to the helper by pipe only, since a file or a command line would show its secrets."""
+    """Goes to the helper by pipe only, since a file or a command line would show its secrets.
+
+    After an upgrade on disk the helper is newer than the host that pickled this. So the fields of this class,
+    and of the classes in it, must keep their order, and the helper must not count on one that is added.
+    """
 
     launch: Launch
     options: Options

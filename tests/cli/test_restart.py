@@ -47,7 +47,7 @@ def test_the_operator_restarts_serve_and_no_session_gets_a_turn(cli, served, mod
 def test_a_session_of_serve_answers_from_its_continuation(cli, served):
     old = served()
     assert cli("ask", "restarter", "my notes") == "continued with my notes"
-    assert processes.is_gone(old.pid)
+    assert [past["newPid"] for past in cli.json("doctor")["restarts"]] == [old.pid]
 
 
 def test_a_restart_into_broken_code_shows_its_output_and_the_doctor_names_it(cli, served):
@@ -95,7 +95,7 @@ def test_the_doctor_reports_a_damaged_record_and_leaves_it(cli):
 
 
 def test_a_stop_in_the_gap_of_a_restart_stops_the_successor(cli, served):
-    old = served()
+    old = served('restart_mode = "spawn"')
     (cli.folder / "restarter.py").write_text(
         f"import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n{RESTARTER}"
     )

@@ -107,6 +107,8 @@ async def serve(host):
         else:
             notice = await done(mailbox.wait())
             note("read", kind=notice.kind, source=notice.source, more=await done(mailbox.wait(timeout=0)))
+    if plan.get("watch_imports"):
+        sys.addaudithook(lambda event, details: event == "import" and note("import", module=details[0]))
     note("up", marker=os.environ.get("PEERBUS_RESTART"))
     while not stopping.is_set():
         with contextlib.suppress(FileNotFoundError):

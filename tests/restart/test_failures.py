@@ -114,7 +114,7 @@ def test_the_old_host_is_killed(stage, mode, helper_too, phase):
 
 
 def test_the_new_host_is_killed_before_it_is_healthy(stage, health):
-    stage.start(settings=health.setting, sessions=["b"])
+    stage.start(mode="spawn", settings=health.setting, sessions=["b"])
     answer = stage.post(restart())
     stage.kill(stage.await_event("up", 2)["pid"])
     stage.start()

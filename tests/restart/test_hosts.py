@@ -56,7 +56,7 @@ def test_on_restart_may_be_async_and_may_fail(stage, loop, on_restart, ending):
 
 
 def test_the_journal_and_the_log_tell_the_story_and_later_starts_add_nothing(stage):
-    old = stage.start()
+    old = stage.start(mode="spawn")
     stage.ask(restart())
     record, accepted = stage.settled(), stage.events("accepted")[0]
     assert (accepted["id"], accepted["phase"], record.mode) == (record.restart_id, "scheduled", "spawn")
@@ -147,6 +147,24 @@ def test_a_host_in_a_terminal_keeps_it(stage):
         assert stage.ask(restart()).text == f"notice in {old.pid}"
         assert [event["terminal"] for event in stage.events("start")] == [True, True]
         assert [screen.readline(), screen.readline()] == [b"starting\r\n"] * 2
+
+
+@pytest.mark.parametrize("mode", [None, "auto"])
+def test_by_default_an_entry_script_never_sees_its_host_exit(stage, mode):
+    script = stage.start(mode=mode, command=["sh", "-c", '"$0" host.py host; exit', sys.executable])
+    [host] = psutil.Process(script.pid).children()
+    assert stage.ask(restart()).text == f"notice in {host.pid}"
+    assert (stage.settled().mode, script.poll()) == ("exec", None)
+
+
+@both_modes
+@pytest.mark.parametrize("loop", ["trio", "asyncio", "blocking"])
+def test_a_host_imports_nothing_on_its_way_out_since_the_disk_may_hold_newer_code(stage, health, loop, mode):
+    health.status = 200
+    stage.start(mode=mode, loop=loop, on_restart="plain", watch_imports=True, settings=health.setting)
+    stage.plan(watch_imports=False)
+    assert stage.ask(["tool", "{}"]).text.startswith("notice")
+    assert [event["module"] for event in stage.events("import")] == []
 
 
 def test_under_supervisord_exactly_one_host_runs_afterwards(stage):

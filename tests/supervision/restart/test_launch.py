@@ -1,13 +1,11 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from peerbus.supervision.restart import Options, RestartRefused, other_process, request_restart, this_process
 from peerbus.supervision.restart.interpreter import program
-from peerbus.supervision.restart.mode import Surroundings
 from tests.supervision.restart.rig import Rig
 
 ATTEMPT = """
@@ -82,21 +80,3 @@ def test_a_refusal_leaves_no_trace(rig: Rig, options: Options, code: str) -> Non
 )
 def test_the_program_is_found_among_the_interpreters_options(arguments: str, expected: str) -> None:
     assert program(arguments.split()) == expected
-
-
-@pytest.mark.parametrize(
-    ("changes", "in_place"),
-    [
-        ({}, False),
-        ({"terminal": True}, True),
-        ({"pid": 1}, True),
-        ({"parent_name": "tini"}, True),
-        ({"environment": {"INVOCATION_ID": "1f"}}, True),
-        ({"environment": {"SUPERVISOR_ENABLED": "1"}}, True),
-        ({"environment": {"XPC_SERVICE_NAME": "org.example.host"}}, True),
-        ({"environment": {"XPC_SERVICE_NAME": "0"}}, False),
-        ({"prefix": "/home/u/.cache/uv/builds-v0/.tmpAb12Cd"}, True),
-    ],
-)
-def test_auto_stays_in_place_where_a_detached_host_would_be_wrong(changes: dict, in_place: bool) -> None:
-    assert replace(Surroundings(50, False, "bash", "/tmp/venv", {}), **changes).need_exec() is in_place

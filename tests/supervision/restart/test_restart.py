@@ -111,11 +111,18 @@ def test_a_program_that_vanishes_at_the_last_moment_fails_the_restart(rig: Rig, 
     assert "could not be started" in rig.await_phase(Phase.FAILED).reason
 
 
+@both_modes
 @pytest.mark.parametrize("line", ['"$0" stand_in.py; true', '"$0" stand_in.py &'])
-def test_a_restart_command_may_wrap_the_host(rig: Rig, line: str) -> None:
-    rig.script({"restart": {"command": ["sh", "-c", line, sys.executable]}})
+def test_a_restart_command_may_wrap_the_host(rig: Rig, line: str, mode: str) -> None:
+    rig.script({"restart": {"mode": mode, "command": ["sh", "-c", line, sys.executable]}})
     rig.run()
     assert rig.await_event("ready")["pid"] == rig.records()[0].new_pid
+
+
+def test_a_restart_command_that_starts_no_host_fails_in_place(rig: Rig) -> None:
+    rig.script({"restart": {"command": ["false"], "start_timeout": 0}})
+    rig.run()
+    assert "did not report in" in rig.await_phase(Phase.FAILED).reason
 
 
 def test_a_second_helper_does_nothing(rig: Rig) -> None:
@@ -157,7 +164,7 @@ def test_the_helper_loads_nothing_of_the_application(rig: Rig) -> None:
 @pytest.mark.parametrize("destination", ["home/serve.log", None])
 def test_no_secret_reaches_a_file_in_the_home(rig: Rig, destination: str | None) -> None:
     rig.environment["API_KEY"] = "Zq7-from-the-environment"
-    rig.script({"restart": {}, "pause": "scheduled"}, {"raise": "(os.environ['API_KEY'], sys.argv)"})
+    rig.script({"restart": {"mode": "spawn"}, "pause": "scheduled"}, {"raise": "(os.environ['API_KEY'], sys.argv)"})
     (rig.root / "home").mkdir()
     with open(rig.root / destination if destination else os.devnull, "ab") as output:
         rig.run(sys.executable, "stand_in.py", "--token=Zq7-an-argument", stdout=output, stderr=output)
@@ -172,7 +179,7 @@ def test_no_secret_reaches_a_file_in_the_home(rig: Rig, destination: str | None)
 
 
 def test_output_that_took_the_detour_outlives_the_helper(rig: Rig) -> None:
-    rig.script({"restart": {}}, {"restart": {}}, {"pause": "up"})
+    rig.script(*[{"restart": {"mode": "spawn"}}] * 2, {"pause": "up"})
     log = rig.root / "home" / "serve.log"
     log.parent.mkdir()
     with open(log, "ab") as output:
