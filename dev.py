@@ -3,14 +3,17 @@
 python3 dev.py demo            show the product
 python3 dev.py test [ARGS]     run the tests; ARGS go to pytest
 python3 dev.py clients [ARGS]  run the tests against real DSH, Claude Code and Codex, which it installs
+python3 dev.py lowest [ARGS]   run a quick part of the tests on the oldest dependencies that pyproject.toml allows
 python3 dev.py check           ruff, mypy and import-linter
 python3 dev.py bench [ARGS]    run the benchmark
 """
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -18,12 +21,30 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(BIN / "python")
+LOWEST = VENV / "lowest"
+LOWEST_PYTHON = str(LOWEST / BIN.name / "python")
+# Between them these use every dependency.
+LOWEST_TESTS = [
+    "tests/actors/test_sending.py",
+    "tests/agents/coding/test_settings_file.py",
+    "tests/agents/dsh/test_row.py",
+    "tests/agents/test_pydantic_ai.py",
+    "tests/api/test_asyncio.py",
+    "tests/cli/test_inspect.py",
+    "tests/mcp/test_server.py",
+    "tests/supervision/test_locks.py",
+    "tests/supervision/test_processes.py",
+    "tests/supervision/test_pykka.py",
+    "tests/transport/test_codec.py",
+    "tests/test_demo.py",
+]
 SOURCE = ("api", "actors", "supervision", "transport")
 
 # Each task: the extras that it needs, and its commands. The last command gets the arguments.
 TASKS = {
     "demo": ("", [[PYTHON, "-m", "peerbus", "demo"]]),
     "test": ("test", [[PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4"]]),
+    "lowest": ("test", [[LOWEST_PYTHON, "-m", "pytest", "-q", "-n", "2", *LOWEST_TESTS]]),
     "clients": ("test", [[PYTHON, "-m", "tests.clients"]]),
     "check": (
         "test,lint",
@@ -62,6 +83,26 @@ def install(extras: str) -> None:
     stamp.write_text(digest)
 
 
+def install_lowest() -> None:
+    """A second environment with each dependency at its lower bound. It takes peerbus and pytest from the first."""
+    import tomllib  # not at the top, where an older Python would fail before it is told why
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    requirements = [*project["dependencies"], *extras["mcp"], *extras["pydantic-ai"]]
+    pins = [re.sub(r">=([^,;]+)[^;]*", r"==\1", requirement) for requirement in requirements]
+    stamp = LOWEST / "installed"
+    if stamp.exists() and stamp.read_text() == str(pins):
+        return
+    print(f"Installing {' '.join(pins)} into {LOWEST} ...", file=sys.stderr, flush=True)
+    venv.create(LOWEST, clear=True, symlinks=os.name != "nt")
+    pip = [PYTHON, "-m", "pip", "--python", LOWEST_PYTHON, "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "install", "--no-compile", *pins], check=True)
+    first, second = (sysconfig.get_path("purelib", "venv", {"base": str(folder)}) for folder in (VENV, LOWEST))
+    Path(second, "first.pth").write_text(f"import site; site.addsitedir({first!r})")  # searched after its own
+    stamp.write_text(str(pins))
+
+
 def main() -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"peerbus needs Python 3.11 or later, and this is {sys.version.split()[0]}")
@@ -71,6 +112,8 @@ def main() -> int:
     extras, (*first, last) = TASKS[sys.argv[1]]
     try:
         install(extras)
+        if sys.argv[1] == "lowest":
+            install_lowest()
         for command in (*first, [*last, *sys.argv[2:]]):
             subprocess.run(command, cwd=ROOT, check=True)
     except subprocess.CalledProcessError as error:

@@ -29,6 +29,9 @@ jobs:
       - name: Test
         if: runner.os != 'Windows'
         run: python dev.py test
+      - name: Test the oldest dependencies
+        if: runner.os == 'Linux' && matrix.python == '3.11'
+        run: python dev.py lowest
       # The other folders need signals, terminals, a POSIX shell or a restart.
       - name: Test what Windows can run
         if: runner.os == 'Windows'
