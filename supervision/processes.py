@@ -4,6 +4,7 @@ import enum
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -75,6 +76,41 @@ def send_signal(identity: Identity, number: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
+
+
+def has_open(pid: int, path: str) -> bool:
+    """Whether ``pid`` is a process that has the file open. The file itself is not opened.
+
+    This tells a pid that another process reported from an unrelated one with that number here. Only Linux has
+    pid namespaces, so elsewhere the answer is always yes.
+    """
+    if sys.platform != "linux":
+        return True
+    with suppress(OSError):
+        wanted = os.stat(path)
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):  # It was closed meanwhile.
+                if os.path.samestat(os.stat(f"/proc/{pid}/fd/{descriptor}"), wanted):
+                    return True
+    return False
+
+
+def pid_here(own_pid: int, path: str) -> int | None:
+    """Our pid for the process that knows itself as ``own_pid`` and keeps ``path`` open.
+
+    The two differ if it runs in a container below us. None if it cannot be seen from here.
+    """
+    if has_open(own_pid, path):
+        return own_pid
+    return next((pid for pid in psutil.pids() if _own_pid(pid) == own_pid and has_open(pid, path)), None)
+
+
+def _own_pid(pid: int) -> int | None:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"NSpid:"):  # Its pid in each namespace, from ours down to its own.
+                return int(line.split()[-1])
+    return None
 
 
 def command_line(pid: int) -> list[str]:

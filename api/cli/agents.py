@@ -13,6 +13,7 @@ from peerbus.actors.domain import checks, config
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.home import ConfigFile
 from peerbus.cli import output
+from peerbus.green_threads import refuse_gevent
 from peerbus.local_agents import Agent
 from peerbus.per_session_agent import PerSession
 from peerbus.worker import describe
@@ -55,6 +56,8 @@ def _python(home: str, target: str) -> Agent:
         missing = first is None and isinstance(error, ModuleNotFoundError)
         where = f"; looked in {', '.join(folders(home))} and the installed packages" if missing else ""
         raise checks.invalid(f"{shown(target)} could not be imported: {describe(error)}{where}") from None
+    finally:
+        refuse_gevent()  # which, if the module has patched, is also why its import failed
     if not (isinstance(agent, PerSession) or callable(agent)):
         if any(base.__module__.startswith("pydantic_ai.agent") for base in type(agent).__mro__):
             raise checks.invalid(f"{shown(target)} needs wrapping in peerbus.agents.pydantic_ai.bus_agent()")

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from argparse import Namespace
+from typing import Any
 
 import psutil
 
@@ -47,9 +48,12 @@ def start(args: Namespace) -> int:
     except BaseException:
         child.terminate()
         raise
-    if isinstance(outcome, int):
-        text = f"Serving {args.home} as pid {outcome}; the log is {path}."
-        return output.report(args, {"pid": outcome, "home": args.home, "log": path}, text)
+    if isinstance(outcome, dict):
+        pid, unloaded = outcome["pid"], outcome["unloaded"]
+        for id, reason in unloaded.items():
+            output.note(f"Running without the session {id}: {reason}")
+        text = f"Serving {args.home} as pid {pid}; the log is {path}."
+        return output.report(args, {"pid": pid, "home": args.home, "log": path, "unloaded": unloaded}, text)
     said = _tail(path, _LAST_WORDS, offset).decode(errors="replace").strip()
     output.note(f"{said}\n`peerbus serve` did not start: {outcome}.".lstrip())
     if args.json:
@@ -57,13 +61,13 @@ def start(args: Namespace) -> int:
     return output.REFUSED
 
 
-def _await_ready(home: str, child: subprocess.Popen[bytes]) -> int | str:
-    """The server's pid once it is ready, or else why it never will be."""
+def _await_ready(home: str, child: subprocess.Popen[bytes]) -> dict[str, Any] | str:
+    """The server's answer once it is ready, or else why it never will be."""
     deadline = time.monotonic() + _START_PATIENCE
     while (code := child.poll()) is None:
         answer = serving.call(home, "serving")
         if answer and answer["ready"] and _is_ours(answer["pid"], child):
-            return int(answer["pid"])
+            return answer
         if time.monotonic() >= deadline:
             child.kill()
             child.wait()

@@ -11,15 +11,17 @@ from rich.table import Table
 from rich.text import Text
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.cli import doctor_files, doctor_mail, doctor_store, install, output, restart, tables
+from peerbus.cli import doctor_disk, doctor_files, doctor_mail, doctor_store, install, output, restart, tables
 from peerbus.cli.finding import Finding
 
 # Each takes the home. One that cannot be carried out raises `BusError` or `OSError`.
 CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
     ("config", doctor_files.config),
     ("modes", doctor_files.modes),
+    ("disk", doctor_disk.disk),
     ("store", doctor_store.store),
     ("hosts", doctor_mail.hosts),
+    ("sessions", doctor_mail.sessions),
     ("mail", doctor_mail.mail),
     ("restarts", restart.findings),
     *((client, functools.partial(install.findings, client)) for client in install.CLIENTS),
@@ -27,8 +29,9 @@ CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
 
 
 def run_doctor(args: Namespace) -> int:
-    """Checks the config, file modes, the store's rows, the hosts, mail that is not moving, restarts and
-    installed clients. It changes nothing. Exits with 1 if there is a problem; warnings alone exit with 0.
+    """Checks the config, file modes, the disk, the store's rows, the hosts, serve's sessions, mail that
+    is not moving, restarts and installed clients. It changes nothing. Exits with 1 if there is a problem;
+    warnings alone exit with 0.
     """
     results = {name: _findings(check, args.home) for name, check in CHECKS}
     sound = all(finding.severity != "problem" for findings in results.values() for finding in findings)

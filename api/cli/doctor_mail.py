@@ -23,17 +23,31 @@ def hosts(home: str) -> Iterator[Finding]:
         running = survey.live_hosts(home, db)
     for host in running.values():
         state, tree = survey.probe(home, host, _SILENT)
-        name = f"The host {survey.host_name(host)}"
+        name = f"The host {survey.host_name(home, host)}"
         if state == "suspended":
             fix = f"`kill -CONT {host.pid}`, or `fg` in its terminal."
             yield Finding("problem", f"{name} is suspended. It keeps its sessions, and their mail waits.", fix)
         elif state == "silent" and host.app is not None:  # a command's own host may simply have ended
             fix = "Look for an async agent that blocks instead of awaiting; or else restart the host."
-            yield Finding("problem", f"{name} does not answer: its event loop is blocked, or its socket is gone.", fix)
+            causes = "its event loop is blocked, or its socket is gone"
+            if not survey.is_visible(home, host):
+                causes = f"it is suspended, {causes} or out of reach from here"
+            yield Finding("problem", f"{name} does not answer: {causes}.", fix)
         for child in tree or ():
             if child["state"] == "failed":
                 cause = f"{name} gave up on {child['path']} after {output.counted(child['restarts'], 'restart')}."
                 yield Finding("problem", cause, f"{_see_log(home, host)}, fix the cause, and restart the host.")
+
+
+def sessions(home: str) -> Iterator[Finding]:
+    """The config's sessions that `peerbus serve` could not open, and that no mail has loaded since."""
+    if (answer := serving.call(home, "serving")) and (unloaded := answer.get("unloaded")):
+        with inspection.reading(home) as db:
+            found = survey.take(home, db, busy_only=True)
+        loaded = {seen.row.id for seen in found.sessions if seen.host and seen.host.app == serving.APP}
+        for id in sorted(unloaded.keys() - loaded):
+            cause = f"`peerbus serve` runs without the session {id}: {unloaded[id]}."
+            yield Finding("problem", cause, "Fix that. If it takes a change of code or config, `peerbus restart`.")
 
 
 def mail(home: str) -> Iterator[Finding]:
@@ -76,7 +90,7 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
         return None
     why = "has it, and starts no turn" if host else "has its agent, and has not loaded it"
     fix = f"{_see_log(home, runner)}: the agent may fail to load, or a cancelled turn's thread may still run."
-    return Finding("problem", f"{has}. The host {survey.host_name(runner)} {why}.", fix)
+    return Finding("problem", f"{has}. The host {survey.host_name(home, runner)} {why}.", fix)
 
 
 def _long_turn(found: Survey, row: SessionRow, seconds: float) -> Finding | None:

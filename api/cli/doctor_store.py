@@ -6,11 +6,16 @@ import os
 import shlex
 from collections.abc import Iterator
 
+import apsw
+
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import damage, database, inspection
 from peerbus.actors.store.damage import Damage
 from peerbus.cli import output
 from peerbus.cli.finding import Finding
+
+# These say nothing of the store itself: a sound one gives them on a full disk, or in a sandbox.
+_UNREADABLE = (apsw.CantOpenError, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.PermissionsError, OSError)
 
 
 def store(home: str) -> Iterator[Finding]:
@@ -37,6 +42,8 @@ def store(home: str) -> Iterator[Finding]:
                     f"Let a suspended host go on, or close the SQLite shell that has {path} open.",
                 )
     except BusError as error:
+        if isinstance(error.__context__, _UNREADABLE):
+            raise
         cause, _, advice = error.message.rpartition("; ")
         yield Finding("problem", f"{cause}.", "Upgrade peerbus." if advice == "upgrade" else replace)
 

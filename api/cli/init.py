@@ -21,7 +21,8 @@ _HEAD = """\
 COMMENTS = {
     "max_message_bytes": "The largest message or question, in UTF-8.",
     "max_answer_bytes": "The largest answer.",
-    "max_sends_per_window": "How many messages one session may send to another within rate_window.",
+    "max_sends_per_window": "How many messages one session may send to another within rate_window.\n"
+    "# Unset, it is 10 and binds only models.",
     "rate_window": "The length of that sliding window.",
     "max_pending_per_pair": "How many unread messages one session may have at another. 0: no limit.",
     "max_chain": "The longest chain of messages that each woke the sender of the next. 0: no limit.",
@@ -29,7 +30,7 @@ COMMENTS = {
     "roster_scope": 'Whom a roster lists: "allowed" sessions, or "all".',
     "wait_timeout": "How long an ask or a wait lasts if it names no timeout.",
     "ask_busy_timeout": "The same for an ask whose target is in mid-turn.",
-    "max_wait": "No ask or wait lasts longer.",
+    "max_wait": "No ask or wait lasts longer. Unset, it is 600 and binds only models.",
     "resumed_idle": "A session that mail woke is released after this long with nothing to do. 0: never.",
     "cross_process": "Whether embedded hosts talk to other processes. The `peerbus` command always does.",
     "cross_process_timeout": "How long another host gets to take a message, before it is stored for that host.",
@@ -45,7 +46,12 @@ COMMENTS = {
     "restart_start_timeout": "How long the new host gets to become healthy.",
     "max_restart_chain": "How many restarts in a row may each come from the last one's continuation.",
 }
-_EXAMPLES = {"restart_command": ["./start.sh"], "restart_health_url": "http://127.0.0.1:8000/health"}
+_EXAMPLES = {
+    "restart_command": ["./start.sh"],
+    "restart_health_url": "http://127.0.0.1:8000/health",
+    "max_sends_per_window": 10,
+    "max_wait": 600,
+}
 
 _TABLES = """
 ## Who may write to whom. Nothing is allowed without a rule here or a grant from `peerbus allow`.

@@ -10,11 +10,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.homes import default_home
-from peerbus.cli import options, output, shell
+from peerbus.cli import options, output, shell, surroundings
 from peerbus.transport.errors import TransportError
 
 
@@ -28,6 +28,7 @@ class Command(NamedTuple):
     summary: str
     operator: bool = False  # refused in an agent's shell
     reports: bool = True  # takes --json
+    reads: bool = False  # it is run for its output, so it has failed if that is lost
 
 
 SECTIONS = {
@@ -46,18 +47,18 @@ SECTIONS = {
     },
     "talk": {
         "send": Command("mail", "send a message"),
-        "ask": Command("mail", "ask a question and print the answer"),
-        "wait": Command("mail", "take the next message and print it"),
+        "ask": Command("mail", "ask a question and print the answer", reads=True),
+        "wait": Command("mail", "take the next message and print it", reads=True),
         "reply": Command("mail", "answer a question that you took"),
-        "status": Command("mail", "show what became of a message"),
-        "roster": Command("roster", "list the sessions that you may write to"),
-        "id": Command("mail", "print the session that you act as"),
+        "status": Command("mail", "show what became of a message", reads=True),
+        "roster": Command("roster", "list the sessions that you may write to", reads=True),
+        "id": Command("mail", "print the session that you act as", reads=True),
     },
     "manage": {
         "allow": Command("permissions", "let one session write to another", operator=True),
         "revoke": Command("permissions", "take a grant back", operator=True),
-        "grants": Command("permissions", "list who may write to a session, and why", operator=True),
-        "sessions": Command("sessions", "list every session", operator=True),
+        "grants": Command("permissions", "list who may write to a session, and why", operator=True, reads=True),
+        "sessions": Command("sessions", "list every session", operator=True, reads=True),
         "new": Command("sessions", "create a session", operator=True),
         "cancel": Command("sessions", "cancel a session's turn and discard its queue", operator=True),
         "archive": Command("sessions", "hide a session and refuse its mail", operator=True),
@@ -65,9 +66,9 @@ SECTIONS = {
         "delete": Command("sessions", "remove a session with its mail, state and grants", operator=True),
     },
     "inspect": {
-        "top": Command("top", "watch sessions, queues, waits and supervisor trees", operator=True),
-        "log": Command("log", "show the traffic", operator=True),
-        "doctor": Command("doctor", "say what is wrong, and how to fix it"),
+        "top": Command("top", "watch sessions, queues, waits and supervisor trees", operator=True, reads=True),
+        "log": Command("log", "show the traffic", operator=True, reads=True),
+        "doctor": Command("doctor", "say what is wrong, and how to fix it", reads=True),
     },
 }
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
@@ -76,6 +77,10 @@ _EXIT_CODES = "exit codes: 0 done, 1 refused or failed, 2 bad usage, 3 timed out
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        surroundings.leave_ascii()
+    surroundings.prepare_streams()
+    output.failure = None
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:
@@ -97,21 +102,52 @@ def _run(words: list[str]) -> int:
     getattr(module, f"{name}_arguments", lambda parser: None)(parser)
     options.add_common(parser, reports=command.reports)
     args = parser.parse_args(words, argparse.Namespace(json=False, parser=parser))
+    args.home_given = args.home is not None
     try:
-        args.home_given = args.home is not None
         args.home = os.path.realpath(os.path.expanduser(args.home or default_home()))
+        surroundings.refuse_undecodable([*words, args.home])
         if command.operator:
             shell.refuse_agent(args.home)
-        return int(run(args))
-    except BusError as error:
+        code = int(run(args))
+    except (BusError, OSError, TransportError) as error:
+        _explain(args, error)
+        code = output.REFUSED
+    return _final_code(parser.prog, code, reads=command.reads)
+
+
+def _explain(args: argparse.Namespace, error: Exception) -> None:
+    if args.home and (not isinstance(error, BusError) or error.code == "store-failed"):
+        from peerbus.cli import sandbox
+
+        if obstacle := sandbox.obstacle(args.home):
+            error = sandbox.refusal(obstacle)
+    if isinstance(error, BusError):
         output.refusal(args, error)
-    except (OSError, TransportError) as error:
-        output.note(f"{parser.prog}: {error}")
-    return output.REFUSED
+    else:
+        output.note(f"{args.parser.prog}: {error}")
+
+
+def _final_code(prog: str, code: int, *, reads: bool) -> int:
+    """A command that has changed something keeps its code when its report is lost, or it would be repeated."""
+    if output.failure is None:
+        return code
+    done = code == output.DONE
+    outcome = "; the command itself succeeded" if done and not reads else ""
+    output.note(f"{prog}: standard output could not be written ({output.failure}){outcome}")
+    return output.REFUSED if done and reads else code
+
+
+class _Parser(argparse.ArgumentParser):
+    def _print_message(self, message: str, file: Any = None) -> None:
+        """Help and usage errors go out as all else does. argparse's way fails only at the interpreter's exit."""
+        output.write(message, file or sys.stderr)
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        super().exit(_final_code(self.prog, status, reads=True), message)
 
 
 def _parser(prog: str, description: str) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(prog, description=description, formatter_class=_formatter, allow_abbrev=False)
+    return _Parser(prog, description=description, formatter_class=_formatter, allow_abbrev=False)
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:
@@ -138,6 +174,6 @@ def _overview(words: list[str]) -> int:
         from importlib.metadata import version
 
         output.say(f"peerbus {version('peerbus')}")
-        return output.DONE
+        return _final_code(parser.prog, output.DONE, reads=True)
     parser.print_help(sys.stderr)
     return output.USAGE

@@ -6,6 +6,7 @@ import argparse
 import errno
 import json
 import os
+import select
 import signal
 import sys
 from typing import NoReturn, TextIO
@@ -15,23 +16,37 @@ from peerbus.actors.domain.terminal import printable
 
 DONE, REFUSED, USAGE, TIMED_OUT = range(4)
 
+#: Why standard output could not be written, if it could not. A reader that has gone is no such failure.
+failure: str | None = None
+
 
 def write(text: str, stream: TextIO | None = None, *, encoding: str | None = None) -> bool:
-    """Write text that is safe already. False if the reader has gone, which changes no exit code."""
+    """Write text that is safe already, and say whether all of it went out. Never raises `OSError`."""
+    global failure
     stream = stream or sys.stdout
-    data = memoryview(text.encode(encoding or stream.encoding, "backslashreplace"))
     try:
-        if sys.platform == "win32" and stream.isatty():  # past the stream, a console reads bytes in its code page
-            stream.buffer.write(data)
-            stream.buffer.flush()
-            return True
-        while data:  # unbuffered, so that nothing is left to fail at the interpreter's exit
-            data = data[os.write(stream.fileno(), data) :]
+        if stream is sys.stdout and sys.__stdout__ is None:  # the null device stands in for it
+            raise OSError(errno.EBADF, "it is closed")
+        _write_all(text.encode(encoding or stream.encoding, "backslashreplace"), stream)
     except OSError as error:
-        if error.errno == errno.EPIPE or (sys.platform == "win32" and error.errno == errno.EINVAL):
-            return False
-        raise
+        reader_left = error.errno == errno.EPIPE or (sys.platform == "win32" and error.errno == errno.EINVAL)
+        if stream is sys.stdout and not reader_left:
+            failure = error.strerror
+        return False
     return True
+
+
+def _write_all(data: bytes, stream: TextIO) -> None:
+    if sys.platform == "win32" and stream.isatty():  # past the stream, a console reads bytes in its code page
+        stream.buffer.write(data)
+        stream.buffer.flush()
+        return
+    rest = memoryview(data)
+    while rest:  # unbuffered, so that nothing is left to fail at the interpreter's exit
+        try:
+            rest = rest[os.write(stream.fileno(), rest) :]
+        except BlockingIOError:  # a full pipe that another of its writers has made non-blocking
+            select.select([], [stream.fileno()], [])
 
 
 def say(text: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.store import inspection
-from peerbus.cli import options, output, relay, serving, survey
+from peerbus.cli import options, output, relay, sandbox, serving, survey
 from peerbus.cli.finding import Finding
 from peerbus.supervision.restart import Journal, JournalError, Phase, Record
 from peerbus.transport import endpoints
@@ -29,6 +29,7 @@ def run_restart(args: Namespace) -> int:
     try:
         restart_id = relay.call(_host(args), {"op": "restart"})
     except relay.Unrelayed:
+        sandbox.require_sockets(args.home)
         raise BusError("target-busy", "the host did not answer; `peerbus doctor` shows if it is restarting") from None
     journal = Journal(args.home)
     try:
@@ -44,7 +45,8 @@ def run_restart(args: Namespace) -> int:
     elif failed:
         output.note("\n".join(filter(None, [f"Restart {restart_id} failed: {record.reason}.", record.output])))
     else:
-        output.say(f"Restart {restart_id}: pid {record.old_pid} left, and pid {record.new_pid} is healthy.")
+        how = "replaced itself, and" if record.new_pid == record.old_pid else f"left, and pid {record.new_pid}"
+        output.say(f"Restart {restart_id}: pid {record.old_pid} {how} is healthy.")
     return output.REFUSED if failed else output.DONE
 
 

@@ -27,6 +27,7 @@ from peerbus.loops import Loop, loop_for, run_on
 from peerbus.supervision import Reply, locks
 
 _EXIT = 3.0  # seconds for exit handlers, once the host has closed
+_HOST_FAULTS = ("disposed", "store-busy", "store-failed")  # refusals that are not about one session
 
 
 def serve_arguments(parser: ArgumentParser) -> None:
@@ -62,6 +63,7 @@ class Server:
         self._config = config
         self._agents = agents
         self._ready = self._leaving = False
+        self._unloaded: dict[str, str] = {}  # for each of the config's sessions that could not be opened, why
         self._leave: Reply[None] = Reply()
         self._soon: Callable[[Callable[[], None]], object] | None = None
 
@@ -85,7 +87,7 @@ class Server:
                 self._add_ops(host)
                 for id, table in self._config.sessions.items():
                     if not self._leaving:
-                        await host.session(id, **table)
+                        await self._open(host, id, table)
                 if not self._leaving:
                     self._announce(host)
                     await self._leave.wait()
@@ -96,6 +98,16 @@ class Server:
         finally:
             self._soon = None
 
+    async def _open(self, host: Host, id: str, table: Mapping[str, Any]) -> None:
+        """One session's fault must not keep the others from their mail."""
+        try:
+            await host.session(id, **table)
+        except BusError as error:
+            if error.code in _HOST_FAULTS:
+                raise
+            self._unloaded[id] = error.message
+            log.error("running without the session %s: %s", id, error.message)
+
     def _add_ops(self, host: Host) -> None:
         """Answer `serving.call`."""
         usual = host._bus.service
@@ -105,18 +117,19 @@ class Server:
                 self.shut_down()
             elif request != {"op": "serving"}:
                 return await usual(request)
-            return {"pid": os.getpid(), "ready": self._ready and not self._leaving}
+            return {"pid": os.getpid(), "ready": self._ready and not self._leaving, "unloaded": self._unloaded}
 
         host._bus.service = service
 
     def _announce(self, host: Host) -> None:
         self._ready = True
-        sessions, agents = output.counted(len(self._config.sessions), "session"), ", ".join(self._agents)
+        sessions = output.counted(len(self._config.sessions) - len(self._unloaded), "session")
+        agents = ", ".join(self._agents)
         log.info("ready: pid %d serves %s with %s; agents: %s", os.getpid(), host.home, sessions, agents or "none")
         if not self._agents:
             log.warning("the config has no [agents.NAME]; `peerbus init` writes one that shows how")
         if self._args.json:
-            output.data({"pid": os.getpid(), "home": host.home, "log": None})
+            output.data({"pid": os.getpid(), "home": host.home, "log": None, "unloaded": self._unloaded})
 
 
 def _exit_soon() -> None:

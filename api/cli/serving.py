@@ -34,12 +34,17 @@ def log_path(home: str) -> str:
 def name(home: str) -> str:
     """For a message: the process, with its pid once it has joined the home."""
     with inspection.reading(home) as db:
-        pids = [f" (pid {host.pid})" for host in survey.live_hosts(home, db).values() if host.app == APP]
+        hosts = survey.live_hosts(home, db).values()
+    pids = [f" ({survey.pid_label(home, host)})" for host in hosts if host.app == APP]
     return f"`peerbus serve`{''.join(pids)}"
 
 
 def call(home: str, op: str) -> dict[str, Any] | None:
-    """Its `pid` and whether it is `ready`, or None if it does not answer. Other hosts know neither op."""
+    """The answer to the op `serving` or `stop`, which no other host knows; None if there is no answer.
+
+    It has the `pid` in the server's own namespace, whether it is `ready`, and as `unloaded` why each of the config's
+    sessions that could not be opened was not.
+    """
     for endpoint in endpoints.discover(home):
         with contextlib.suppress(BusError, relay.Unrelayed):
             return dict(relay.call(endpoint, {"op": op}))

@@ -13,8 +13,8 @@ from peerbus.actors.store import inspection, ownership
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.inspection import SessionRow, WaitRow
 from peerbus.actors.store.ownership import HostRow
-from peerbus.cli import relay
-from peerbus.supervision import locks
+from peerbus.cli import relay, sandbox
+from peerbus.supervision import locks, processes
 from peerbus.transport import endpoints
 
 
@@ -40,7 +40,17 @@ class Survey(NamedTuple):
 
 
 def live_hosts(home: str, db: Database) -> dict[str, HostRow]:
-    return {host.name: host for host in ownership.hosts(db) if locks.is_held(homes.slot_lock(home, host.slot))}
+    """By name. A host in a container has the pid that it has here, if it can be seen from here."""
+    return {
+        host.name: host._replace(pid=processes.pid_here(host.pid, lock) or host.pid)
+        for host in ownership.hosts(db)
+        if locks.is_held(lock := homes.slot_lock(home, host.slot))
+    }
+
+
+def is_visible(home: str, host: HostRow) -> bool:
+    """Whether the host's pid means that host here, and not some other process."""
+    return processes.has_open(host.pid, homes.slot_lock(home, host.slot))
 
 
 def take(home: str, db: Database, *, busy_only: bool = False) -> Survey:
@@ -62,14 +72,22 @@ def session_entry(seen: Seen) -> dict[str, Any]:
     }
 
 
-def host_name(host: HostRow) -> str:
-    return f"{host.app or 'command line'} (pid {host.pid})"
+def pid_label(home: str, host: HostRow) -> str:
+    return f"pid {host.pid}" if is_visible(home, host) else f"pid {host.pid} in its own pid namespace"
+
+
+def host_name(home: str, host: HostRow) -> str:
+    return f"{host.app or 'command line'} ({pid_label(home, host)})"
 
 
 def probe(home: str, host: HostRow, patience: float = relay.GREETING) -> tuple[str, list[dict[str, Any]] | None]:
-    """`answering`, with its supervisor tree; or `suspended`, `silent`, or `unlinked` if cross_process is off."""
+    """`answering`, with its supervisor tree; or `suspended`, `silent`, or `unlinked` if cross_process is off.
+
+    Raises `BusError` in a sandbox, where every host would seem silent.
+    """
     with contextlib.suppress(psutil.Error):
-        if psutil.Process(host.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+        stopped = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        if is_visible(home, host) and psutil.Process(host.pid).status() in stopped:
             return "suspended", None
     if not host.linked:
         return "unlinked", None
@@ -77,4 +95,5 @@ def probe(home: str, host: HostRow, patience: float = relay.GREETING) -> tuple[s
     if endpoint is not None and endpoint.name == host.name:
         with contextlib.suppress(BusError, relay.Unrelayed):
             return "answering", relay.call(endpoint, {"op": "tree"}, greeting=patience)
+    sandbox.require_sockets(home)
     return "silent", None

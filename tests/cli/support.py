@@ -84,7 +84,11 @@ class Shell:
         return child
 
     def detach(self):
-        self._detached.append(psutil.Process(self.json("serve", "--detach")["pid"]))
+        return self.adopt(self.json("serve", "--detach")["pid"])
+
+    def adopt(self, pid):
+        """A detached serve that this shell started, and must end."""
+        self._detached.append(psutil.Process(pid))
         return self._detached[-1]
 
     @contextlib.contextmanager

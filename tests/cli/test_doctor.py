@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 
 import apsw
 import pytest
@@ -106,6 +107,23 @@ def test_a_held_write_lock(cli, used):
         db.execute("BEGIN IMMEDIATE")
         (finding,) = findings(cli)
     assert "write lock" in finding["cause"]
+
+
+def test_a_log_that_a_reader_keeps_growing(cli):
+    with peerbus.open_host_sync(cli.home, agents={"a": lambda turn: "read"}, max_message_bytes=1 << 20) as host:
+        host.session("worker", agent="a")
+        script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('BEGIN');"
+        script += "db.execute('SELECT * FROM sqlite_schema').fetchall(); print(flush=True); input()"
+        reader = cli.start(command=[sys.executable, "-c", script, cli.home / "bus.db"])
+        reader.stdout.readline()
+        while (cli.home / "bus.db-wal").stat().st_size < 40 << 20:
+            host.ask("worker", "x" * (1 << 20))
+        (finding,) = findings(cli)
+        assert "a reader keeps a transaction open" in finding["cause"]
+        cli.finish(reader, 0, b"\n")
+        for _ in range(3):
+            host.ask("worker", "hello")
+        assert findings(cli, 0) == []
 
 
 def test_bad_modes_come_with_commands_that_fix_them(cli, server):

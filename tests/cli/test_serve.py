@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import peerbus
 from peerbus.cli.detach import MAX_LOG
 from peerbus.supervision import processes
 from peerbus.transport import endpoints
@@ -105,7 +106,7 @@ def test_of_serves_that_start_together_exactly_one_stays(cli):
         ("import sys; sys.exit(0)", "SystemExit"),
         ("walk = 1", "has no attribute 'run'"),
         ("run = 1", "not a function"),
-        ("import peerbus; run = peerbus.per_session(lambda session: 1 / 0)", "extra could not be loaded"),
+        ("import gevent.monkey; gevent.monkey.patch_all(); run = str", "gevent has patched"),
     ],
 )
 def test_a_detached_start_that_fails_shows_the_real_error(cli, source, message):
@@ -117,6 +118,29 @@ def test_a_detached_start_that_fails_shows_the_real_error(cli, source, message):
     _, err = cli.finish(cli.start("serve", "--detach"), 1)
     assert message in err
     assert "an earlier run" not in err
+
+
+def test_sessions_that_cannot_load_are_named_and_the_others_are_served(cli):
+    factory = "lambda session: contextlib.nullcontext(lambda turn: 'fine') if os.stat('mended') else None"
+    (cli.folder / "flaky.py").write_text(f"import contextlib, os, peerbus; run = peerbus.per_session({factory})")
+    first = (
+        '[agents.flaky]\npython = "flaky:run"\n[sessions.flaky]\nagent = "flaky"\n[sessions.taken]\nagent = "echo"\n'
+    )
+    with peerbus.open_host_sync(cli.home, app="other", agents={"own": str}) as host:
+        host.session("taken", agent="own")
+    cli.configure("", first + CONFIG)
+    starting = cli.start("serve", "--detach", "--json")
+    out, err = cli.finish(starting)
+    cli.adopt(json.loads(out)["pid"])
+    assert json.loads(out)["unloaded"].keys() == {"flaky", "taken"}
+    assert "without the session flaky" in err and "FileNotFoundError" in err
+    assert cli("ask", "echo", "hello") == "hello"
+    assert [finding["check"] for finding in cli.json("doctor", code=1)["findings"]] == ["sessions"] * 2
+
+    (cli.folder / "mended").touch()
+    assert cli("ask", "flaky", "hello") == "fine"
+    (finding,) = cli.json("doctor", code=1)["findings"]
+    assert "without the session taken" in finding["cause"]
 
 
 def test_ctrl_c_during_a_detached_start_leaves_no_process(cli):
