@@ -35,7 +35,8 @@ class Endpoint(NamedTuple):
 def publish(home: str, endpoint: Endpoint) -> None:
     """Write the record. The caller holds the slot, and already listens."""
     private_dir(hosts_dir(home))
-    write_private(_record_path(home, endpoint.slot), json.dumps(endpoint._asdict()).encode())
+    record = {**endpoint._asdict(), "home": os.path.realpath(home)}
+    write_private(_record_path(home, endpoint.slot), json.dumps(record).encode())
 
 
 def read(home: str, slot: int) -> Endpoint | None:
@@ -49,12 +50,27 @@ def read(home: str, slot: int) -> Endpoint | None:
     except (OSError, ValueError, RecursionError):
         return None
     match record:
-        # The address is checked, not trusted: the copy of a home must not lead to the original's hosts.
-        case {"name": str(name), "address": str(address), "secret": str(secret), "pid": int(pid)} if record.get(
-            "slot"
-        ) == slot and address == socket_address(home, slot, secret):
-            return Endpoint(slot, name, address, secret, pid)
+        case {"name": str(name), "address": str(address), "secret": str(secret), "pid": int(pid)}:
+            ours = socket_address(home, slot, secret)
+            way = ours if address == ours else _by_second_path(home, record.get("home"), slot, secret)
+            if way is not None and record.get("slot") == slot:
+                return Endpoint(slot, name, way, secret, pid)
     return None
+
+
+def _by_second_path(home: str, hosts_home: object, slot: int, secret: str) -> str | None:
+    """The address of a host that knows the home by another path, as it does through a bind mount.
+
+    It is worked out, never taken from the record: the copy of a home must not lead to the original's hosts.
+    """
+    if not isinstance(hosts_home, str) or hosts_home == os.path.realpath(home):
+        return None
+    with suppress(OSError, ValueError):
+        if os.path.samefile(hosts_home, home):
+            return socket_address(hosts_home, slot, secret)
+    # The host's path means nothing here if it runs in a container, but a socket in the home is still its own.
+    ours = socket_address(home, slot, secret)
+    return ours if os.path.exists(ours) else None
 
 
 def discover(home: str) -> list[Endpoint]:

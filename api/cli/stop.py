@@ -24,8 +24,13 @@ def run_stop(args: Namespace) -> int:
     asked = False
     pid = None  # stays None for a server in a pid namespace that cannot be seen from here
     # Asked again and again: one that was already making way for a restart has a successor to stop too.
-    while serving.is_restarting(args.home) or locks.is_held(lock) or (pid is not None and not processes.is_gone(pid)):
-        if answer := serving.call(args.home, "serving"):
+    while (
+        (answer := serving.call(args.home, "serving"))
+        or serving.is_restarting(args.home)
+        or locks.is_held(lock)
+        or (pid is not None and not processes.is_gone(pid))
+    ):
+        if answer:
             pid = processes.pid_here(answer["pid"], lock) or pid  # first, since it may be gone just after the stop
             serving.call(args.home, "stop")
             asked = True

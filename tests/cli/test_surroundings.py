@@ -162,6 +162,20 @@ def test_from_a_container_a_suspended_serve_outside_is_not_blamed_on_its_agents(
     assert "in its own pid namespace) does not answer: it is suspended, " in finding["cause"]
 
 
+@pytest.mark.parametrize(("hidden", "name"), [(False, "b"), (False, "long" * 30), (True, "b")])
+def test_a_home_at_a_second_path_leads_to_the_same_serve(cli, tmp_path_factory, hidden, name):
+    """If the first path is `hidden`, the command cannot see it, as from another container."""
+    cli.home = tmp_path_factory.mktemp("a")  # short, so that the socket is in the home
+    second = tmp_path_factory.mktemp(name)
+    cli.configure()
+    server = cli.serve()
+    hide = f"; mount -t tmpfs none {cli.home}" if hidden else ""
+    command = [*after_mounts(f"mount --bind {cli.home} {second}{hide}"), "--home", str(second)]
+    assert cli.json("doctor", command=command)["findings"] == []
+    assert cli.json("stop", command=command)["stopped"]
+    cli.finish(server)
+
+
 @pytest.mark.parametrize(("filler", "severity"), [("cat /dev/zero", "problem"), ("true", "warning")])
 def test_the_doctor_names_a_full_disk_and_does_not_blame_the_store(cli, filler, severity):
     cli("new", "desk")

@@ -51,6 +51,13 @@ def test_a_copy_of_a_home_does_not_see_the_originals_hosts(home, listener):
     assert endpoints.discover(f"{home}/copy") == []
 
 
+def test_a_whole_copy_of_a_home_leads_only_to_its_own_dead_socket(home, listener):
+    copy = paths.private_dir(f"{home}/c/hosts")
+    shutil.copy(f"{home}/hosts/0.json", copy)
+    Path(copy, "0.sock").touch()
+    assert [endpoint.address for endpoint in endpoints.discover(f"{home}/c")] == [paths.socket_address(f"{home}/c", 0)]
+
+
 def test_a_forged_record_cannot_aim_remove_at_another_file(home, listener):
     forged = listener.endpoint._replace(slot=1)
     Path(home, "hosts", "1.json").write_text(json.dumps(forged._asdict()))
