@@ -20,7 +20,7 @@ from peerbus.transport import paths
 from peerbus.transport.errors import UnsafePath
 
 # What the bus keeps in a home. Anything else there is the user's.
-_FOLDERS = ("clients", "hosts", "locks", "logs", "restarts")
+_FOLDERS = ("clients", "hosts", "locks", "logs", "restarts", "stopped-chains")
 _FILES = (database.FILE, f"{database.FILE}-wal", f"{database.FILE}-shm")
 
 
@@ -51,7 +51,6 @@ def config(home: str) -> Iterator[Finding]:
 
 
 def modes(home: str) -> Iterator[Finding]:
-    """By `stat` alone: opening the store or a lock file would drop this process's locks on it."""
     if os.path.exists(home) and not os.path.isdir(home):
         yield Finding("problem", f"{home} is not a folder.", "Move it away, or choose another home.")
         return

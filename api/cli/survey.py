@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from peerbus.actors import home as homes
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store import inspection, ownership
+from peerbus.actors.store import inspection, ownership, slots
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.inspection import SessionRow, WaitRow
 from peerbus.actors.store.ownership import HostRow
 from peerbus.cli import relay, sandbox
-from peerbus.supervision import locks, processes
+from peerbus.supervision import processes
 from peerbus.transport import endpoints
 
 
@@ -42,15 +41,15 @@ class Survey(NamedTuple):
 def live_hosts(home: str, db: Database) -> dict[str, HostRow]:
     """By name. A host in a container has the pid that it has here, if it can be seen from here."""
     return {
-        host.name: host._replace(pid=processes.pid_here(host.pid, lock) or host.pid)
+        host.name: host._replace(pid=processes.pid_here(host.pid, slots.lock_file(home, host.slot)) or host.pid)
         for host in ownership.hosts(db)
-        if locks.is_held(lock := homes.slot_lock(home, host.slot))
+        if slots.is_held(db, home, host.slot)
     }
 
 
 def is_visible(home: str, host: HostRow) -> bool:
     """Whether the host's pid means that host here, and not some other process."""
-    return processes.has_open(host.pid, homes.slot_lock(home, host.slot))
+    return processes.has_open(host.pid, slots.lock_file(home, host.slot))
 
 
 def take(home: str, db: Database, *, busy_only: bool = False) -> Survey:

@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 
-import fasteners
 import psutil
 
 from peerbus.supervision.restart.plan import Plan
@@ -20,11 +19,11 @@ _PASSED_ON = ("PYTHONHOME", "LD_LIBRARY_PATH", "DYLD_", "LANG", "LC_", "SSL_CERT
 def start_helper(home: str, restart_id: str, plan: Plan) -> str | None:
     """Return None once a detached helper has taken the record, and otherwise what went wrong."""
     boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
-    packages = [os.path.abspath(package.__path__[0]) for package in (psutil, fasteners)]
+    package = os.path.abspath(psutil.__path__[0])
     try:
         # Both pipes end when the helper has confirmed, or has died.
         result = subprocess.run(
-            [sys.executable, "-S", "-P", f"-Xutf8={sys.flags.utf8_mode}", boot, home, restart_id, *packages],
+            [sys.executable, "-S", "-P", f"-Xutf8={sys.flags.utf8_mode}", boot, home, restart_id, package],
             input=pickle.dumps(plan),
             capture_output=True,
             cwd="/",
