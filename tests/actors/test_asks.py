@@ -182,6 +182,7 @@ async def test_the_key_of_a_message_cannot_be_used_for_a_question(ann, bob):
     ("busy", "timeout", "seconds"),
     [(False, None, 60), (True, None, 30), (False, 5, 5), (True, 100, 100), (False, float("inf"), 600)],
 )
+@with_settings(max_wait=600)
 async def test_how_long_an_ask_waits(host, ann, worker, clock, busy, timeout, seconds):
     if busy:
         await host.prompt("worker", "work")
