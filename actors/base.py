@@ -44,7 +44,7 @@ class BusActor(LoopActor):
                 self.refuse(error)
             else:
                 raise
-        except database.Failure as error:
+        except (*database.Failure, OSError) as error:  # such as a moment without descriptors
             if not self.refuse(database.failed(error)):
                 self.bus.runtime.later(_FAILED_WRITE_PAUSE, lambda: self.ref.tell(message))
         return None

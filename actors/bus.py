@@ -33,13 +33,12 @@ from peerbus.supervision.runtime import Runtime
 from peerbus.transport import endpoints
 from peerbus.transport.errors import TransportError
 from peerbus.transport.link import Link
-from peerbus.transport.listener import Listener
+from peerbus.transport.listener import Listener, max_links
 
 T = TypeVar("T")
 
 CLIENT = "client"  # the name that anything but a host gives in the handshake
 
-MAX_CONNECTIONS = 512  # links past which clients are turned away: half of the usual limit on descriptors
 _MAX_TRIES = 50  # each lost race costs a message one; this many in a row is a fault, not bad luck
 _BUSY_PAUSE = 0.002  # seconds between tries at the store while opening and closing
 _LAST_WRITES = 1.0  # seconds for a locked store at the close; others clean up after a host that could not
@@ -69,6 +68,7 @@ class Bus:
         self.settings = settings.combine(self.file_settings, keywords)
         self.paused = False  # no turn starts and no session loads; mail is still accepted
         self.closing = False
+        self.on_lost: Callable[[BusError], object] = lambda error: None  # the home is gone, and all mail is refused
         self.redirect = functools.partial(lifecycle.redirect, self)
         self.watchers: dict[int, list[Reply[None]]] = {}
         self.restarts = Restarts(self)
@@ -256,7 +256,7 @@ class Bus:
     def _accept(self, link: Link) -> None:
         if link.peer.partition("-")[0].isdecimal() and ids.is_session_id(link.peer):
             self.link(link.peer).tell(m.Adopt(link))
-        elif len(self.peers.children) > MAX_CONNECTIONS:  # one child is the listener
+        elif len(self.peers.children) > max_links():  # one child is the listener
             link.close()  # the command line then does its own work
         else:
             name = f"{CLIENT}-{next(self._clients)}"

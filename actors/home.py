@@ -1,6 +1,7 @@
 """The folder that holds one bus, and its config file."""
 
 import dataclasses
+import errno
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.rules import Rule, SameWorkspace
 from peerbus.actors.store import slots
-from peerbus.transport.paths import private_dir
+from peerbus.transport.paths import private_dir, write_private
 
 CONFIG = "config.toml"
 
@@ -37,10 +38,13 @@ def with_real_folders(rules: Iterable[Rule], base: str = "") -> list[Rule]:
 
 
 def prepare(home: str) -> None:
-    """Create the home. A folder that holds other things keeps its mode; our files in it are private."""
+    """Create the home. A folder that holds other things is left as it is; our files in it are private."""
     private_dir(home)
-    if not os.listdir(home):
+    found = os.listdir(home)
+    if not found:
         os.chmod(home, 0o700)
+    if found in ([], [CONFIG]):  # git would publish the mail and the tokens, and a checkout would replace the store
+        write_private(os.path.join(home, ".gitignore"), b"*\n")
 
 
 slot_lock = slots.lock_file
@@ -85,6 +89,8 @@ class ConfigFile:
             except UnicodeDecodeError as error:
                 raise BusError("invalid-config", f"not UTF-8 at byte {error.start}; save it as UTF-8") from None
             except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    self._stamp = ()  # nothing is wrong with the file, so the next `refresh` reads it
                 raise BusError("invalid-config", f"cannot be read: {error.strerror}") from None
             if len(text) > _MAX_CONFIG:
                 raise BusError("invalid-config", f"longer than {_MAX_CONFIG} characters")

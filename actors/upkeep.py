@@ -6,7 +6,9 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from peerbus.actors import messages as m
+from peerbus.actors.base import log
 from peerbus.actors.census import Census
+from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import holds, ownership, receipts, sessions, waits
 from peerbus.actors.store.database import Look
 
@@ -37,6 +39,15 @@ def sweep(router: Router, message: Sweep) -> None:
     if message.router is not router:
         return
     bus, db = router.bus, router.db
+    try:
+        db.verify()
+    except BusError as error:
+        if db.is_lost:
+            log.error("%s", error)
+            bus.on_lost(error)
+        else:
+            router.later(_SWEEP, message)
+        return
     if Census(bus).reap_all() or holds.of_app(db, bus.app):
         bus.restart_coordinator.tell(m.Review())
     if deleted := ownership.deleted_from(db, bus.name):

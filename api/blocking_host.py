@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import contextvars
+import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -134,6 +135,7 @@ def open_host_sync(
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=[run], name="peerbus", daemon=True)
     thread.start()
+    pid = os.getpid()
     try:
         bus = opened.result()._bus
         with exit_signal.armed(bus.settings.allow_restart and on_restart is None):
@@ -143,9 +145,10 @@ def open_host_sync(
             opened.result()._bus.restarts.call_off("the host was stopped")
         raise
     finally:
-        opened.add_done_callback(stop)  # also if Ctrl-C came while it was opening
-        ended.exception()
-        thread.join(_LOOP_END)
-        if opened.exception() is None:
-            opened.result()._bus.restarts.shield()
-        ended.result()
+        if os.getpid() == pid:  # a forked child has no host's thread to wait for
+            opened.add_done_callback(stop)  # also if Ctrl-C came while it was opening
+            ended.exception()
+            thread.join(_LOOP_END)
+            if opened.exception() is None:
+                opened.result()._bus.restarts.shield()
+            ended.result()

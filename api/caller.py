@@ -13,6 +13,7 @@ from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.mail import FOLLOWUP, Committed, Filter, Post, Who
 from peerbus.actors.domain.records import Answer, Message, Sent
+from peerbus.actors.store import forks
 from peerbus.supervision import ActorCrashed, ActorRef, ActorStopped, Reply
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ class Caller:
         if self.bus.root.ended:
             raise disposed()
         if os.getpid() != self.bus.pid:
-            raise BusError("disposed", "a host does not survive a fork; open one in this process")
+            raise BusError("disposed", f"a host does not survive a fork; {forks.ADVICE}")
         if self.disposed:
             raise BusError("disposed", "this turn was cancelled or cut off, so its handles are dead; return from it")
         if self.blocking == (threading.get_ident() == self.bus.runtime.thread):

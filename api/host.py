@@ -22,6 +22,7 @@ from peerbus.actors.domain.settings import Settings
 from peerbus.actors.restarts import ForeignHost
 from peerbus.actors.store.sessions import Details
 from peerbus.caller import Caller
+from peerbus.green_threads import refuse_gevent
 from peerbus.local_agents import Agent, LocalAgents
 from peerbus.session import Session
 from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
@@ -200,6 +201,7 @@ def open_host(
     When a restart is due, `on_restart` (plain or async) must begin the application's shutdown. Without
     one, the block raises `SystemExit`.
     """
+    refuse_gevent()
     if app is None and home is None:
         raise checks.invalid("to join the user's own home, name your application with app=; or give a home")
     name = DEFAULT_APP if app is None else checks.label(app, "app")
@@ -237,5 +239,6 @@ async def hosting(
                 bus.restarts.call_off("the host was stopped")
             raise
         finally:
-            await runtime.complete(bus.close)
-            bus.restarts.shield()
+            if not runtime.forked:  # the host is the parent's to close
+                await runtime.complete(bus.close)
+                bus.restarts.shield()

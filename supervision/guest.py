@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator
@@ -21,6 +22,7 @@ _thread = threading.local()  # a thread allows one guest run, so its users share
 class _Guest:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self.pid = os.getpid()
         self.users = 0
         self.leave = trio.Event()
         self.left: Reply[None] = Reply()
@@ -43,7 +45,10 @@ class _Guest:
 @contextlib.asynccontextmanager
 async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
     loop = asyncio.get_running_loop()
-    if (guest := getattr(_thread, "guest", None)) and guest.loop is not loop:
+    guest = getattr(_thread, "guest", None)
+    if guest and guest.pid != os.getpid():
+        raise RuntimeError("this thread was forked while it ran a tree; open the next one on another thread")
+    if guest and guest.loop is not loop:
         raise RuntimeError("a tree that another event loop opened on this thread was never closed")
     while (guest := getattr(_thread, "guest", None)) and guest.leave.is_set():
         await asyncio.sleep(0)  # the last user is still winding it down
@@ -54,7 +59,7 @@ async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
         yield loop
     finally:
         guest.users -= 1
-        if not guest.users:
+        if not guest.users and guest.pid == os.getpid():
             guest.leave.set()
             await outlast(guest.left)
 

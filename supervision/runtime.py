@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import logging
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from threading import get_ident
@@ -28,6 +30,8 @@ log = logging.getLogger("peerbus.supervision")
 logging.getLogger("peerbus").addHandler(logging.NullHandler())
 
 _SLICE = 512  # handlers in a row before I/O gets a turn: a few milliseconds at most
+
+_runtimes: weakref.WeakSet[Runtime] = weakref.WeakSet()
 
 
 class Runtime:
@@ -57,6 +61,15 @@ class Runtime:
         self._interruption_raised = False
         self._runners = Runners()
         self._clock = self.spawn(self._timers.run, lambda value, error: None)
+        self.forked = False  # whether this is a forked child's copy, which runs nothing and needs no closing
+        _runtimes.add(self)
+
+    def _freeze(self) -> None:
+        """In a forked child. The actors' files, links and subprocesses are the parent's."""
+        self.forked = self._closed = self.busy = True
+        self.thread = 0  # no thread's, so that every `post` finds the door closed
+        self._door = threading.Lock()  # a thread that held it has not come along
+        self.queue.clear()
 
     def post(self, work: Callable[..., object], *args: Any) -> bool:
         """Queue `work(*args)`, from any thread. False if the runtime closed and it will never run."""
@@ -96,7 +109,7 @@ class Runtime:
                 except BaseException:  # whoever happens to drain the queue is not to blame
                     log.exception("a callback on the run queue raised")
         finally:
-            self.busy = bool(queue)
+            self.busy = bool(queue) or self.forked
             if queue:
                 self._soon(self.drain)
 
@@ -187,6 +200,15 @@ class Runtime:
         self._runners.close()
 
 
+def _freeze_in_child() -> None:
+    for runtime in _runtimes:
+        runtime._freeze()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_freeze_in_child)
+
+
 def _asyncio_scope() -> CancelScope:
     from peerbus.supervision.guest import CancelScope
 
@@ -206,5 +228,6 @@ async def open_runtime() -> AsyncIterator[Runtime]:
         try:
             yield runtime
         finally:
-            await runtime.complete(runtime._close)
+            if not runtime.forked:
+                await runtime.complete(runtime._close)
         runtime._raise_interruption()  # one that came while the block was closing

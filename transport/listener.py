@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 
 import trio
@@ -13,6 +14,7 @@ from peerbus.transport.link import Link
 from peerbus.transport.paths import socket_address
 from peerbus.transport.stream import Acceptor, Stream
 
+MAX_LINKS = 512  # half of Linux's usual limit on descriptors
 # Descriptors that unproven clients may hold: a quarter of a tight limit of 128. Others wait in the backlog.
 MAX_HANDSHAKES = 32
 # Seconds that a handshake gets when every place is taken. A real client speaks as it connects, and
@@ -23,6 +25,16 @@ ACCEPT_RETRY = 0.05
 
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # or Python prints warnings for an application that logs nothing
+
+
+def max_links() -> int:
+    """How many links a host keeps at most. Half of the descriptors are left to the application: macOS allows 256."""
+    if sys.platform == "win32":
+        return MAX_LINKS
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_LINKS if limit == resource.RLIM_INFINITY else min(MAX_LINKS, limit // 2)
 
 
 class Listener:
@@ -73,7 +85,10 @@ class Listener:
         if self._closed:  # the slot may be a successor's by now
             return
         self._closed = True
-        endpoints.remove(self._home, self.endpoint.slot)
+        # If the home was replaced, these names may be those of a host in the new one.
+        recorded = endpoints.read(self._home, self.endpoint.slot)
+        if recorded is None or recorded.secret == self.endpoint.secret:
+            endpoints.remove(self._home, self.endpoint.slot)
         self._acceptor.close()
         for scope in self._handshakes:
             scope.cancel()

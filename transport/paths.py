@@ -4,7 +4,6 @@ import os
 import stat
 import sys
 import time
-from _thread import allocate_lock
 from contextlib import suppress
 
 from peerbus.transport.errors import UnsafePath
@@ -15,7 +14,6 @@ MAX_ADDRESS = 103
 SHORT_ROOT = "/tmp"
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_creating = allocate_lock()
 # Seconds between tries to replace a file on Windows, which refuses while anyone reads it, as a virus scanner may.
 _REPLACE_PAUSES = (0.001, 0.01, 0.1, 0.5) if sys.platform == "win32" else ()
 
@@ -38,12 +36,8 @@ def private_dir(path: str) -> str:
 
 
 def private_file(path: str) -> None:
-    """Create an empty file with mode 0600 if there is none.
-
-    An existing file is never opened: closing any descriptor of it drops the process's `fcntl` locks.
-    """
-    # Without the lock, another thread could find the new file and lock it before our descriptor closes.
-    with _creating, suppress(FileExistsError):
+    """Create an empty file with mode 0600 if there is none. An existing file is never opened."""
+    with suppress(FileExistsError):
         os.close(os.open(path, _CREATE, 0o600))
         os.chmod(path, 0o600)
 

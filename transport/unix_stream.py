@@ -48,7 +48,7 @@ class Stream(BaseStream):
         return wait_writable(self._sock.fileno())
 
     def close(self) -> None:
-        # A forked child may hold a copy of the descriptor; only a shutdown tells the peer regardless.
+        # A child that C code forked may hold a copy of the descriptor; only a shutdown tells the peer regardless.
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_RDWR)
         _close(self._sock)
@@ -65,9 +65,7 @@ class Acceptor:
         while self._sock.fileno() >= 0:
             await wait_readable(self._sock.fileno())
             with suppress(BlockingIOError, ConnectionAbortedError):
-                sock, _ = self._sock.accept()
-                sock.setblocking(False)
-                return Stream(sock)
+                return Stream(unix.accept(self._sock))
         raise trio.ClosedResourceError
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ FILE = "bus.db"
 MEMORY = ":memory:"
 
 _PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
-_LOG_BYTES = 4 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is cut back to this
+_LOG_BYTES = 2 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is cut back to this
 _SPIN = 8  # tries, about 0.5 ms in all: enough to outlast another host's commit, too short to stall the loop
 _READ_PATIENCE = 2.0  # seconds; a read waits only for a commit's last step, a checkpoint, or a rebuilt index
 _READ_PAUSE = 0.0002
@@ -133,11 +133,12 @@ class Database:
         self.before_write: Callable[[], object] | None = None
         self.guard = Guard()
         self._path = path
+        self._cleanup = cleanup = contextlib.ExitStack()
         self._whereabouts: files.Whereabouts | None = None
         self._log: int | None = None  # a descriptor to sync
         self._syncing = threading.Lock()
         self._steady = False  # whether a lock keeps pages from changing under a read
-        with contextlib.ExitStack() as cleanup:
+        with cleanup:  # closes what was opened if this fails
             self._open(cleanup)
             if self.writes:
                 self._prepare(cleanup, durability)
@@ -325,6 +326,11 @@ class Database:
                 self._empty_log()  # if only the log is gone, this saves what it held
             raise
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether `verify` has failed for good, and not just because the home could not be reached."""
+        return self._whereabouts is not None and self._whereabouts.loss is not None
+
     def _verify_names(self) -> None:
         if self._whereabouts is not None:
             self._whereabouts.verify()
@@ -364,9 +370,20 @@ class Database:
                 self._log = None
 
     def close(self) -> None:
-        """Does nothing in a forked child."""
-        if self._path == MEMORY or forks.is_ours(self):
-            self._cleanup.close()
+        self._cleanup.close()
+
+    def abandon(self) -> None:
+        """In a forked child, where the connection is still the parent's. Every later use is refused."""
+
+        def refuse(*_: object) -> Any:
+            raise BusError("disposed", f"a host does not survive a fork; {forks.ADVICE}")
+
+        self._inherited = dict(vars(self))  # so that none of it is collected
+        self.run = refuse
+        self.guard = Guard()
+        self._cleanup = contextlib.ExitStack()
+        self._syncing = threading.Lock()
+        self._log = None
 
 
 # A commit is not synced. A checkpoint is, in full: otherwise a power cut could damage the store.

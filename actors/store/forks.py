@@ -6,17 +6,26 @@ the middle of another thread's transaction, and every connection that it made to
 
 import os
 import sys
+from typing import Protocol
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store.files import FileId, file_id
 
 ADVICE = "start the child with multiprocessing's 'spawn' method, or open hosts only after the fork"
 
-_open: dict[object, FileId] = {}  # by what owns the connection
+
+class Owner(Protocol):
+    """What has a connection."""
+
+    def abandon(self) -> None:
+        """Never use the connection again, not even to close it."""
+
+
+_open: dict[Owner, FileId] = {}
 _inherited: set[FileId] = set()
 
 
-def opening(owner: object, path: str) -> None:
+def opening(owner: Owner, path: str) -> None:
     """Call it before `owner` connects."""
     store = file_id(path)
     if store in _inherited:
@@ -24,13 +33,8 @@ def opening(owner: object, path: str) -> None:
     _open[owner] = store
 
 
-def closed(owner: object) -> None:
+def closed(owner: Owner) -> None:
     _open.pop(owner, None)
-
-
-def is_ours(owner: object) -> bool:
-    """False once it is closed, and in a forked child."""
-    return owner in _open
 
 
 def _abandon_in_child() -> None:
@@ -39,6 +43,7 @@ def _abandon_in_child() -> None:
 
         # Never collected, not even at exit: closing a connection would roll back the parent's transaction.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+        owner.abandon()
         _inherited.add(store)
     _open.clear()
 

@@ -1,4 +1,7 @@
-"""The fault campaign: real hosts exchange mail while they are killed, suspended, crashed and restarted."""
+"""The fault campaign: real hosts exchange mail while they are killed, suspended, crashed and restarted.
+
+Their own threads read the home's files and fork, and now and then the home is moved away.
+"""
 
 import argparse
 import dataclasses

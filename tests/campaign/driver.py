@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import json
 import os
 import random
@@ -30,6 +31,7 @@ SUSPENSIONS = {
     3.5: 0.3,
 }  # seconds, by weight: past no limit, a delivery's, a write's, a wait's
 FREEZE = 1.0  # seconds for a host that stopped itself: a delivery's deadline and then a write's patience run out
+MOVE = 2.0  # seconds that the home stays away at most
 HOST_PATIENCE = 60  # seconds for a host to start or go quiet, and for a restart to end
 
 
@@ -117,7 +119,10 @@ class _Campaign:
     def storm(self, progress):
         figures, options = self.ledger.figures, self.options
         next_blow = last_gain = time.monotonic()
-        while (accepted := figures["messages accepted"]) < options.messages or figures["kills"] < options.kills:
+        while (done := self.share_done()) < 1 or figures["moves of the home"] < options.moves:
+            accepted = figures["messages accepted"]
+            if figures["moves of the home"] < min(options.moves, int(done * (options.moves + 1))):  # evenly spread
+                self.move_the_home()
             self.tick()
             progress(figures)
             now = time.monotonic()
@@ -131,6 +136,38 @@ class _Campaign:
             if options.kills and now >= next_blow and len(self.ledger.lives) >= options.hosts - 1:
                 self.strike(self.dice.randrange(options.hosts))
                 next_blow = now + self.dice.expovariate(1 / options.pause)
+
+    def share_done(self):
+        figures, options = self.ledger.figures, self.options
+        goals = {"messages accepted": options.messages, "kills": options.kills}
+        return min((figures[name] / goal for name, goal in goals.items() if goal), default=1)
+
+    def move_the_home(self):
+        """The hosts must refuse all mail from then on. They are killed, and new ones find the home moved back."""
+        world, ledger = self.world, self.ledger
+        world.moving.touch()
+        self.wait_for("every host to open", lambda: not self.is_restarting() and self.all_are(ledger.opened))
+        self.note("moving")
+        moved = world.home.rename(world.folder / "moved")
+        world.home.touch(exist_ok=False)  # so that nobody starts a new home there
+        self.note("moved")
+        deadline = time.monotonic() + MOVE
+        while time.monotonic() < deadline and not self.all_are(ledger.turned_away):
+            self.tick()
+        for index in range(self.options.hosts):
+            self.end(index)
+            self.note("killed", index=index)
+        self.wait_for_children()
+        world.home.unlink()
+        moved.rename(world.home)
+        self.note("moved_back")
+        world.moving.unlink()
+        for index in range(self.options.hosts):
+            self.launch(index)
+
+    def wait_for_children(self):
+        with open(self.world.children, "a") as children:
+            fcntl.flock(children, fcntl.LOCK_EX)
 
     def strike(self, index):
         (seconds,) = self.dice.choices(list(SUSPENSIONS), list(SUSPENSIONS.values()))
@@ -149,16 +186,18 @@ class _Campaign:
                 return
             self.tick()
 
-    def is_quiet(self):
+    def all_are(self, among):
         lives = self.ledger.lives
-        return len(lives) == self.options.hosts and self.ledger.quiet.issuperset(lives.values())
+        return len(lives) == self.options.hosts and among.issuperset(lives.values())
 
     def is_restarting(self):
         return Journal(self.world.home).is_watched()
 
     def settle(self):
         self.world.calm.touch()
-        self.wait_for("calm", lambda: not self.suspended and not self.is_restarting() and self.is_quiet())
+        self.wait_for(
+            "calm", lambda: not self.suspended and not self.is_restarting() and self.all_are(self.ledger.quiet)
+        )
         with peerbus.open_host_sync(self.world.home, cross_process=True) as host:
             for id in [*OPEN, *GATED]:  # a note waits for a turn to ride along with
                 host.prompt(id, "flush")
@@ -173,6 +212,7 @@ class _Campaign:
     def close(self):
         for index in list(self.processes):
             self.end(index)
+        self.wait_for_children()
         for slot in range(4 * self.options.hosts):
             endpoints.remove(str(self.world.home), slot)
         self.wait_for("the restart helpers", lambda: not self.is_restarting())

@@ -16,7 +16,7 @@ import anyio
 import peerbus
 from peerbus.actors import write_queue
 from peerbus.actors.store.database import Database
-from tests.campaign import plants
+from tests.campaign import neighbours, plants
 from tests.campaign.ledger import Pen
 from tests.campaign.world import GATED, OPEN, RULES, VAULT, Options, World
 
@@ -59,6 +59,9 @@ async def patiently(call, *args, **kwargs):
         try:
             return await call(*args, **kwargs)
         except peerbus.BusError as error:
+            if error.code == "store-failed":  # an error to the ledger, unless the home was moved
+                logging.getLogger("peerbus").error("%s", error)
+                await anyio.sleep_forever()
             if error.code not in ("store-busy", "delivery-failed"):
                 raise
 
@@ -86,6 +89,8 @@ class Life:
         hosting = peerbus.open_host(self.world.home, agents=agents, **SETTINGS)
         async with hosting as self.host, anyio.create_task_group() as lasting:
             write_queue.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
+            self.note("opened")
+            neighbours.start(self)
             lasting.start_soon(self.read_box)
             async with anyio.create_task_group() as tasks:
                 for sender in self.world.senders(self.index):
@@ -132,7 +137,7 @@ class Life:
         for message in turn.messages:
             if message.kind == "notice":
                 self.note("continued", notice=message.id)
-            elif not self.world.calm.exists():
+            elif not (self.world.calm.exists() or self.world.moving.exists()):
                 with contextlib.suppress(peerbus.BusError):  # most often, another restart is under way
                     await turn.session.restart_host()
                     self.note("count", what="restarts")

@@ -50,6 +50,7 @@ class Letter:
     how: str  # a mode, "supersede" or "ask"
     place: int  # in the order of all tries
     gates: dict[str, Gate]  # by the code of their refusal, as they were at the try
+    homeless: bool  # it was tried after the home was moved
     fate: str = "in doubt"  # or accepted, refused
     id: str | None = None
     arrived: bool = False
@@ -64,7 +65,11 @@ class Ledger:
         self.violations = []
         self.figures = Counter()
         self.lives = {}  # each host's latest
+        self.opened = set()
         self.quiet = set()
+        self.turned_away = set()  # lives that have refused mail since their home was moved
+        self._homeless = set()  # lives whose home is being moved, or was
+        self._moved = False
         self._doomed = set()
         self._letters, self._by_id = {}, {}
         self._gates = {}
@@ -97,6 +102,20 @@ class Ledger:
     def _on_born(self, life, index):
         self.lives[index] = life
 
+    def _on_opened(self, life):
+        self.opened.add(life)
+
+    def _on_moving(self, _):
+        self._homeless.update(self.lives.values())
+        self._doomed.update(self.lives.values())
+
+    def _on_moved(self, _):
+        self._moved = True
+        self.figures["moves of the home"] += 1
+
+    def _on_moved_back(self, _):
+        self._moved = False
+
     def _on_quiet(self, life):
         self.quiet.add(life)
 
@@ -112,7 +131,8 @@ class Ledger:
         self.figures[what] += 1
 
     def _on_error(self, life, text):
-        self._violate("error", f"{life}: {text}")
+        if life not in self._homeless or not ("store-failed" in text or "Not a directory" in text):
+            self._violate("error", f"{life}: {text}")
 
     # Sending.
 
@@ -134,7 +154,7 @@ class Ledger:
 
     def _on_try(self, life, tag, sender, target, how):
         gates = self._gates_between(sender, target)
-        self._letters[tag] = Letter(tag, life, sender, target, how, len(self._letters), gates)
+        self._letters[tag] = Letter(tag, life, sender, target, how, len(self._letters), gates, self._moved)
         if how == "supersede":
             self._blind_supersedes[sender, target].add(tag)
 
@@ -145,7 +165,9 @@ class Ledger:
         self.figures[f"refused: {code}"] += 1
         if letter.arrived:
             self._violate("refused but arrived", tag)
-        if code not in EXPECTED_REFUSALS or code in self._steady(letter, True):
+        if code == "store-failed" and letter.life in self._homeless:
+            self.turned_away.add(letter.life)
+        elif code not in EXPECTED_REFUSALS or code in self._steady(letter, True):
             self._violate("wrongly refused", f"{tag}: {code}")
 
     def _on_sent(self, _, tag, id, state, replaced):
@@ -176,6 +198,8 @@ class Ledger:
 
     def _accept(self, letter, id):
         letter.fate = "accepted"
+        if letter.homeless:
+            self._violate("accepted without a home", letter.tag)
         self.figures["messages accepted"] += 1
         self._exists(letter, id)
 

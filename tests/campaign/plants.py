@@ -10,6 +10,7 @@ from peerbus.actors.census import Census
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Committed
 from peerbus.actors.store import answers, grants, inbox, rows, sessions, turns, waits
+from peerbus.actors.store.database import Database
 from peerbus.actors.store.schema import QUEUED
 
 
@@ -93,6 +94,11 @@ def ignore_archiving(real, *args):
 
 @plant("wrongly refused", grants, "add")
 def ignore_grants(real, *args):
+    pass
+
+
+@plant("accepted without a home", Database, "verify")
+def trust_that_the_home_is_there(real, db):
     pass
 
 

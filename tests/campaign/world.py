@@ -24,6 +24,7 @@ class Options:
     messages: int = _option(100_000, "and until this many messages were accepted")
     pause: float = _option(0.3, "mean seconds between kills and suspensions")
     restart_every: float = _option(6.0, "mean seconds until a host asks for its own restart; 0 for never")
+    moves: int = _option(10, "times that the home is moved under its hosts, which are then killed")
     patience: float = _option(30.0, "seconds without progress after which open mail counts as lost")
     plant: str = _option("", "a fault from plants.py to put into every host")
 
@@ -36,6 +37,8 @@ class World:
         self.ledger = self.folder / "ledger.jsonl"
         self.output = self.folder / "output.txt"
         self.calm = self.folder / "calm"  # once this exists, hosts start nothing new
+        self.moving = self.folder / "moving"  # while this exists, no host asks for a restart
+        self.children = self.folder / "children"  # locked by the hosts and all that they fork
 
     def senders(self, index):
         return [f"sender-{index % self.options.hosts}-{number}" for number in range(SENDERS_PER_HOST)]

@@ -127,8 +127,9 @@ async def test_a_cancelled_wait_takes_no_bytes_and_no_client(listener, waits):
         await until(lambda: waits)
         nursery.cancel_scope.cancel()
     with closing(await pipe_stream.Stream.connect(listener.endpoint.address)) as near:
+        # Before the accept: a thread that looked only after it would find no client, and go on waiting.
+        await until(lambda: not waits)
         with closing(await listener._acceptor.accept()) as far:
-            await until(lambda: not waits)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(near.read_some)
                 await until(lambda: waits)
