@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Stale
+from peerbus.actors.domain.mail import Post, Stale
 from peerbus.actors.store import database
 from peerbus.supervision import LoopActor
 
@@ -33,6 +33,8 @@ class BusActor(LoopActor):
 
     def on_receive(self, message: Any) -> Any:
         try:
+            if type(message) is Post and self.db.is_lost:  # refuse it before it is forwarded, and so left in doubt
+                self.db.verify()
             return self.handlers[type(message)](self, message)
         except database.Busy:
             self.bus.writes.hold(self.ref, message, self.take_call())

@@ -11,7 +11,6 @@ from peerbus.actors.domain import checks, config
 from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.rules import Rule, SameWorkspace
-from peerbus.actors.store import slots
 from peerbus.transport.paths import private_dir, write_private
 
 CONFIG = "config.toml"
@@ -45,9 +44,6 @@ def prepare(home: str) -> None:
         os.chmod(home, 0o700)
     if found in ([], [CONFIG]):  # git would publish the mail and the tokens, and a checkout would replace the store
         write_private(os.path.join(home, ".gitignore"), b"*\n")
-
-
-slot_lock = slots.lock_file
 
 
 class ConfigFile:

@@ -117,5 +117,5 @@ def _start_over(connection: apsw.Connection) -> None:
 
 def _checkpoint(connection: apsw.Connection, mode: str) -> tuple[int, int]:
     """The pages in the log, and how many of them are copied."""
-    ((_, length, copied),) = connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+    _, length, copied = connection.execute(f"PRAGMA wal_checkpoint({mode})").get
     return length, copied

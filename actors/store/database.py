@@ -109,7 +109,7 @@ def _has_log(path: str) -> bool:
 
 def _version(connection: apsw.Connection, path: str) -> int:
     """The store's format, or 0 if it has no tables yet."""
-    ((application, version, tables),) = connection.execute(_HEADER).fetchall()
+    application, version, tables = connection.execute(_HEADER).get
     if (application or version or tables) and application != schema.APPLICATION:
         raise BusError("store-failed", f"{path} was written by something else; move it, or use another home")
     if version > schema.VERSION:
@@ -190,11 +190,11 @@ class Database:
             self._log = os.open(path + files.LOG, os.O_RDWR)
             cleanup.callback(self._close_log)
             cleanup.callback(self._empty_log_if_last)
-            checkpointer = checkpoints.Checkpointer(
+            self._checkpointer = checkpoints.Checkpointer(
                 path, self.guard, lambda: _connect_for_checkpoints(path), self._verify_names
             )
-            cleanup.callback(checkpointer.finish)
-            self._connection.set_wal_hook(checkpointer.after_commit)
+            cleanup.callback(self._checkpointer.finish)
+            self._connection.set_wal_hook(self._checkpointer.after_commit)
 
     # Reading.
 

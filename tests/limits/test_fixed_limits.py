@@ -12,7 +12,7 @@ import pytest
 import trio
 
 import peerbus
-from peerbus.actors.home import slot_lock
+from peerbus.actors.store.slots import lock_file
 from peerbus.transport import endpoints
 from peerbus.transport.codec import HEADER
 from peerbus.transport.handshake import Dialing
@@ -200,7 +200,7 @@ async def test_the_2048th_host_works_and_the_next_is_refused(home):
     """A host is alive while its slot's lock is held, so another process stands in for 2,047 of them."""
     allow_descriptors(2200)
     await reopen(home)
-    command = [sys.executable, "-c", HOLD_LOCKS, *(slot_lock(str(home), slot) for slot in range(2047))]
+    command = [sys.executable, "-c", HOLD_LOCKS, *(lock_file(str(home), slot) for slot in range(2047))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"True\n"
         async with pair(home, cross_process=True) as (host, ann, _):
