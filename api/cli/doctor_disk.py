@@ -14,8 +14,8 @@ from peerbus.cli.finding import Finding
 
 _MIB = 1 << 20
 _TRIAL = _MIB  # bytes: the largest message, by default
-_LOW = 64 * _MIB  # the store's log alone can take this much
-_LONG_LOG = 64 * _MIB  # four times the size at which the log is emptied, which only a reader can prevent
+_LOW = 64 * _MIB  # the store's log alone can take half of this
+_LONG_LOG = 32 * _MIB  # twice the size at which the log is emptied, which only a reader can prevent
 
 
 def disk(home: str) -> Iterator[Finding]:

@@ -84,6 +84,8 @@ class Server:
             async with open_host(
                 self._args.home, app=serving.APP, agents=self._agents, on_restart=self.shut_down, **settings
             ) as host:
+                # Without its home, nobody could reach this process any more, not even to stop it.
+                host._bus.on_lost = host._bus.runtime.interrupt
                 self._add_ops(host)
                 for id, table in self._config.sessions.items():
                     if not self._leaving:

@@ -116,12 +116,12 @@ def test_a_log_that_a_reader_keeps_growing(cli):
         script += "db.execute('SELECT * FROM sqlite_schema').fetchall(); print(flush=True); input()"
         reader = cli.start(command=[sys.executable, "-c", script, cli.home / "bus.db"])
         reader.stdout.readline()
-        while (cli.home / "bus.db-wal").stat().st_size < 70 << 20:
+        while (cli.home / "bus.db-wal").stat().st_size < 40 << 20:
             host.ask("worker", "x" * (1 << 20))
         (finding,) = findings(cli)
         assert "a reader keeps a transaction open" in finding["cause"]
         cli.finish(reader, 0, b"\n")
-        until(lambda: host.ask("worker", "x" * (1 << 20)) and (cli.home / "bus.db-wal").stat().st_size <= 64 << 20)
+        until(lambda: host.ask("worker", "x" * (1 << 20)) and (cli.home / "bus.db-wal").stat().st_size <= 32 << 20)
         assert findings(cli, 0) == []
 
 

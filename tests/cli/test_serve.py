@@ -165,6 +165,14 @@ def test_what_agents_print_cannot_grow_the_log_without_bound(cli):
     assert log.with_suffix(".log.1").stat().st_size == MAX_LOG
 
 
+def test_serve_exits_with_the_reason_when_its_home_is_moved(cli, server):
+    cli.home.rename(cli.folder / "elsewhere")
+    _, err = cli.finish(server, 1)
+    assert "deleted" in err.splitlines()[-1]
+    assert "Traceback" not in err
+    assert not cli.home.exists()
+
+
 def test_stop_signals_no_bystander_that_a_stale_record_names(cli, server):
     bystander = cli.start(command=[sys.executable, "-c", "input()"])
     server.kill()
