@@ -7,13 +7,15 @@ import functools
 import pydantic
 import pytest
 from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, RunContext, ToolReturn, UsageLimits
+from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 import peerbus
 from peerbus import tool_schemas
-from peerbus.agents import pydantic_ai as adapter
 from peerbus.agents.pydantic_ai import bus_agent, bus_toolset
+from peerbus.agents.pydantic_ai_history import MAX_HISTORY_BYTES
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support import fate, lenient, refused, shout
 
@@ -190,9 +192,99 @@ async def test_a_lowered_limit_holds_at_once_and_spares_the_last_turn(home):
 
 
 @on_asyncio
+async def test_a_tiny_limit_serves_a_new_session(home):
+    async with hosting(home, Agent(Script().model), max_history_bytes=1) as (host, _):
+        assert [(await host.ask("bot", "hello")).text for _ in range(3)] == ["ok"] * 3
+
+
+class Narrow(Script):
+    """Raises `error` at a request of more than 10,000 characters."""
+
+    def __init__(self, error, *steps):
+        super().__init__(*steps)
+        self.error, self.refusals = error, 0
+
+    async def _respond(self, messages, info):
+        if sum(len(str(getattr(part, "content", ""))) for message in messages for part in message.parts) > 10_000:
+            self.refusals += 1
+            raise self.error
+        return await super()._respond(messages, info)
+
+
+TOO_LONG = ModelContextWindowExceededError("narrow", "no room")
+
+
+@pytest.mark.parametrize(
+    ("error", "wrap"),
+    [
+        (TOO_LONG, lambda model: model),
+        (TOO_LONG, FallbackModel),
+        (ModelHTTPError(400, "narrow", {"code": "context_length_exceeded"}), lambda model: model),
+    ],
+    ids=["category", "fallback", "plain"],
+)
+@on_asyncio
+async def test_a_history_that_outgrows_the_window_loses_old_turns_and_no_turn_fails(home, caplog, error, wrap):
+    script = Narrow(error)
+    async with hosting(home, Agent(wrap(script.model), system_prompt="Be brief.")) as (host, _):
+        for number in range(20):
+            assert (await host.ask("bot", f"{number} {'x' * 1000}")).text == "ok"
+    numbers = [int(prompt.split()[0]) for prompt in script.seen("user-prompt")]
+    assert 0 < numbers[0] < 19 and numbers == list(range(numbers[0], 20))
+    assert (script.seen("system-prompt"), "was dropped" in script.info.instructions) == (["Be brief."], True)
+    assert 0 < script.refusals < 5  # the shorter history is kept
+    assert "outgrew the model's context window" in caplog.text
+
+
+@on_asyncio
+async def test_an_overflow_in_mid_turn_runs_no_tool_twice(home):
+    calls = []
+
+    def read():
+        calls.append("read")
+        return "x" * 6000
+
+    script = Narrow(TOO_LONG, "ok", ("read", {}), "done")
+    async with hosting(home, Agent(script.model, tools=[read])) as (host, _):
+        await host.ask("bot", "y" * 6000)
+        assert (await host.ask("bot", "read it")).text == "done"
+    assert (calls, script.seen("user-prompt")) == (["read"], ["read it"])
+
+
+@pytest.mark.parametrize(
+    ("error", "size"),
+    [(TOO_LONG, 11_000), (ModelHTTPError(400, "narrow", "bad schema"), 9_999)],
+    ids=["alone", "other"],
+)
+@on_asyncio
+async def test_a_turn_that_is_too_long_alone_or_fails_otherwise_costs_no_history(home, error, size):
+    script = Narrow(error)
+    async with hosting(home, Agent(script.model)) as (host, _):
+        statuses = [(await host.ask("bot", text)).status for text in ("first", "x" * size, "third")]
+    assert (statuses, script.seen("user-prompt")) == (["answered", "failed", "answered"], ["first", "third"])
+
+
+@on_asyncio
+async def test_without_history_and_tools_a_turn_has_only_its_own_mail_and_tools(home):
+    def own(): ...
+
+    script = Script()
+    async with hosting(home, Agent(script.model)) as (host, _):
+        await host.ask("bot", "kept")
+    async with hosting(home, Agent(script.model, tools=[own]), history=False, tools=False) as (host, _):
+        for text in ("one customer", "the next"):
+            await host.ask("bot", text)
+            assert script.seen("user-prompt") == [text]
+    assert [tool.name for tool in script.info.function_tools] == ["own"]
+    async with hosting(home, Agent(script.model)) as (host, _):
+        await host.ask("bot", "later")
+    assert script.seen("user-prompt") == ["kept", "later"]
+
+
+@on_asyncio
 async def test_a_turn_too_large_for_the_state_is_still_answered(home, caplog):
     def dump():
-        return "x" * adapter.MAX_HISTORY_BYTES
+        return "x" * MAX_HISTORY_BYTES
 
     script = Script(("dump", {}), "read it")
     async with hosting(home, Agent(script.model, tools=[dump])) as (host, _):
@@ -290,6 +382,7 @@ async def test_under_trio_a_turn_says_that_it_needs_asyncio(home):
         ({"message_history": []}, "the bus supplies it"),
         ({"max_history_bytes": 0}, "above 0"),
         ({"max_history_bytes": 1 << 30}, "to fit a session's state"),
+        ({"history": "no"}, "history must be true or false"),
         ({"per_turn": {}}, "a function of a turn"),
     ],
 )
