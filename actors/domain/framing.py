@@ -4,11 +4,13 @@ Every line that another session wrote is quoted, so nothing of its making can st
 neither imitate the frame nor be taken for a command.
 """
 
+import time
 from collections.abc import Sequence
 
 from peerbus.actors.domain.records import Message
-from peerbus.actors.domain.terminal import one_line, printable
+from peerbus.actors.domain.terminal import printable
 
+_FRESH = 300  # seconds; what a younger message says is unlikely to be out of date
 _ANSWERS_ITSELF = "Your reply in this turn goes back to the asker by itself. Do not also send it with bus_send."
 _AGAIN = (
     "[peerbus: this turn was cut off before, and this is attempt {attempt}. Some of its work may be done "
@@ -20,18 +22,46 @@ def quote(text: str) -> str:
     return "\n".join(f"> {line}" for line in printable(text).split("\n"))
 
 
-def frame(message: Message) -> str:
-    """One message under a heading that says who wrote it."""
-    if message.source == "user":
-        return message.text
+def age(sent_at: float) -> str | None:
+    """Such as "9 days ago", or None for mail that is fresh."""
+    seconds = time.time() - sent_at
+    if seconds < _FRESH:
+        return None
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    return next(f"{seconds // size:.0f} {unit} ago" for unit, size in units if seconds >= 2 * size)
+
+
+def origin(sender: str) -> str:
+    return f"from session {sender}, another agent and not the user"
+
+
+def bracket(about: str, sent_at: float) -> str:
+    """A line of the bus's own, with the age of mail that is not fresh."""
+    ago = age(sent_at)
+    return f"[peerbus {about}; sent {ago}]" if ago else f"[peerbus {about}]"
+
+
+def heading(message: Message) -> str:
+    """Says who wrote the message, and how long ago."""
     if message.source == "restart":
-        return f"[peerbus notice, not from the user]\n{quote(message.text)}"
-    origin = f"from session {message.sender}, another agent and not the user"
-    if message.kind == "answer" and message.status != "answered":
-        reason = one_line(message.reason or "")
-        return f"[peerbus: your question {message.ask_id} to {message.sender}: {message.status}]\n> {reason}"
-    about = f"answer to your question {message.ask_id}" if message.kind == "answer" else None
-    return f"[peerbus {about or f'{message.kind} {message.id}'} {origin}]\n{quote(message.text)}"
+        about = "notice, not from the user"
+    elif message.sender is None:
+        about = f"{message.kind} {message.id} from the user"
+    elif message.kind != "answer":
+        about = f"{message.kind} {message.id} {origin(message.sender)}"
+    elif message.status == "answered":
+        about = f"answer to your question {message.ask_id} {origin(message.sender)}"
+    else:
+        about = f"report on your question {message.ask_id} to {message.sender}: {message.status}"
+    return bracket(about, message.sent_at)
+
+
+def frame(message: Message) -> str:
+    """One message under its heading. The user's own text stays bare, and gets a last line if it is not fresh."""
+    if message.source == "user":
+        ago = age(message.sent_at)
+        return f"{message.text}\n\n[peerbus: the user sent this {ago}]" if ago else message.text
+    return f"{heading(message)}\n{quote(message.text or message.reason or '')}"
 
 
 def prompt(messages: Sequence[Message], attempt: int = 1) -> str:
