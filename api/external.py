@@ -11,7 +11,8 @@ Until then a receipt says `queued`. A turn that is cut off fails, and is not run
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
 from peerbus.actors import external
@@ -20,8 +21,10 @@ from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.mail import Ending, Inbox
 from peerbus.actors.domain.records import Message
 from peerbus.caller import Caller
+from peerbus.handover import handing_over
 from peerbus.session import Session
 from peerbus.supervision import Reply
+from peerbus.tools import ToolResult
 from peerbus.worker import as_reason
 
 if TYPE_CHECKING:
@@ -54,6 +57,10 @@ class ExternalSession(Session):
 
     async def _step(self, action: Callable[..., Any], *arguments: object) -> Any:
         return await self._caller.call(self._caller.bus.router, external.Step(self._profile.who, action, arguments))
+
+    def handing_over(self, name: str, arguments: Mapping[str, Any] | None) -> AbstractAsyncContextManager[ToolResult]:
+        """Like `call_tool`, for a block that writes the result out to the client. See `peerbus.handover`."""
+        return handing_over(self._as_model(), name, arguments)
 
     async def inbox(self) -> Inbox:
         inbox: Inbox = await self._step(external.inbox)

@@ -19,7 +19,7 @@ from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.records import Restart
 from peerbus.caller import Caller
 from peerbus.session import Session
-from peerbus.tools import ToolResult, answer_result
+from peerbus.tools import ToolResult, answer_result, run_call
 
 Request = Mapping[str, Any]
 # For each op: what runs it, and the types of its fields.
@@ -53,9 +53,9 @@ async def shell_session(caller: Caller, name: str | None, shell: Sequence[object
 
 
 async def identify(caller: Caller, name: str | None, shell: Sequence[object]) -> Session:
-    """The `shell`'s session; else `name`, which is created if need be; else `cli`."""
+    """The `shell`'s session, whose commands are a model's; else `name`, which is created if need be; else `cli`."""
     own = await shell_session(caller, name, shell)
-    return own or await attach(caller, ids.CLI if name is None else name, create=True)
+    return own._as_model() if own else await attach(caller, ids.CLI if name is None else name, create=True)
 
 
 def extend(bus: Bus, ops: Ops) -> None:
@@ -87,7 +87,8 @@ async def _acting(bus: Bus, request: Request) -> Session:
     return session
 
 
-def _reported(result: ToolResult) -> dict[str, Any]:
+def reported(result: ToolResult) -> dict[str, Any]:
+    """A result as a client gets it. A refusal is raised."""
     if result.error is not None:
         pause = result.data["retryAfterMs"]
         raise BusError(result.error, result.data["message"], None if pause is None else pause / 1000)
@@ -109,12 +110,12 @@ async def _restart(bus: Bus, request: Request) -> str:
 
 async def _id(bus: Bus, request: Request) -> dict[str, Any]:
     session = await _acting(bus, request)
-    return _reported(ToolResult(session.id, {"id": session.id}))
+    return reported(ToolResult(session.id, {"id": session.id}))
 
 
 async def _tool(bus: Bus, request: Request) -> dict[str, Any]:
     session = await _acting(bus, request)
-    return _reported(await session.call_tool(request["tool"], request.get("arguments")))
+    return reported(await run_call(session, request["tool"], request.get("arguments")))
 
 
 async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
@@ -123,7 +124,7 @@ async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
         raise BusError("moved", "this host does not wait as long as the config file says")
     session = await _acting(bus, request)
     answer = await session.ask(request["target"], request["text"], timeout=request.get("timeout"), key=request["key"])
-    return _reported(answer_result(answer))
+    return reported(answer_result(answer))
 
 
 _OPS: Ops = {

@@ -13,7 +13,7 @@ def _string(description: str) -> dict[str, Any]:
     return {"type": "string", "description": description}
 
 
-_TARGET = _string("The other session: its id, an unambiguous id prefix, or its title.")
+_TARGET = _string("The other session: its id or its title, as bus_roster gives them.")
 _TIMEOUT = {"type": "number", "minimum": 0, "description": "How long to wait, in milliseconds."}
 
 TOOLS = [
@@ -71,16 +71,24 @@ TOOLS = [
     ),
     _tool(
         "bus_status",
-        "Find out what became of a message that you sent: queued, claimed by a turn, received or discarded.",
+        "Find out what became of a message that you sent: queued, claimed by a turn, received or discarded. "
+        "Also reads on in a long answer or message.",
         ["messageId"],
-        {"messageId": _string("The id that bus_send, bus_ask or bus_wait gave.")},
+        {
+            "messageId": _string("The id that bus_send, bus_ask or bus_wait gave."),
+            "offset": {
+                "type": "integer",
+                "minimum": 0,
+                "description": "Where to read on, as a result that was cut short gave it.",
+            },
+        },
     ),
     _tool(
         "bus_wait",
         "Wait for a message from another session and take it, so that it does not start a turn later.",
         [],
         {
-            "from": _string("Only from this session."),
+            "from": _string("Only from this session. Leave it out to take anyone's."),
             "askId": _string("Only the answer to this question of yours."),
             "timeoutMs": _TIMEOUT,
         },

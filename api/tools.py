@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from peerbus.actors.domain import checks, framing
+from peerbus import addresses, paging, tool_arguments
+from peerbus.actors.domain import checks, framing, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
-from peerbus.actors.domain.records import Answer, RosterRow
+from peerbus.actors.domain.records import Answer, Message, Receipt, RosterRow
 from peerbus.actors.domain.terminal import one_line
+from peerbus.tool_arguments import Arguments
 from peerbus.tool_schemas import RESTART, TOOLS
 
 if TYPE_CHECKING:
     from peerbus.session import Session
 
 ROSTER_PAGE = 100  # rows; more would crowd a model's context
-
-Arguments = Mapping[str, Any]
+_LONGEST_LABEL = 1000  # characters of a title or folder, escaped, so that any one row fits a page
 
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """`text` is for the model and `data` for programs. A refusal has its code in `error`."""
+    """`text` is for the model, and is cut short if need be. `data` is for programs, with other sessions' text whole
+    and bare. A refusal has its code in `error`.
+    """
 
     text: str
     data: dict[str, Any]
@@ -39,30 +42,29 @@ def rejection(name: str, error: BusError) -> ToolResult:
     return ToolResult(f"{name} rejected ({error.code}): {error.message}", data, error.code)
 
 
+def data_for_model(result: ToolResult) -> dict[str, Any]:
+    """`result.data` for a client that may show it to its model: what others wrote is there only as `text` has it."""
+    data = {key: value for key, value in result.data.items() if key != "reason"}
+    if "text" in data:
+        data["text"] = result.text
+    if "sessions" in data:
+        data["sessions"] = [_with_safe_labels(entry) for entry in data["sessions"]]
+    return data
+
+
 async def run_tool(session: Session, name: str, arguments: Arguments | str | None) -> ToolResult:
+    """A model's call."""
+    return await run_call(session._as_model(), name, arguments)
+
+
+async def run_call(session: Session, name: str, arguments: Arguments | str | None) -> ToolResult:
+    """Anyone's call. It counts as a model's only if the handle is marked as one."""
     if not isinstance(name, str) or name not in _RUNNERS:
         return rejection(shown(name), checks.invalid(f"there is no such tool; {suggestion(name, _RUNNERS)}"))
     try:
-        return await _RUNNERS[name](session, _checked(_SCHEMAS[name], arguments))
+        return await _RUNNERS[name](session, tool_arguments.read(_SCHEMAS[name], arguments))
     except BusError as error:
         return rejection(name, error)
-
-
-def _checked(schema: Mapping[str, Any], arguments: object) -> Arguments:
-    """Names only: the session's methods check the values. Models give null or "" for what they leave out."""
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError) as error:
-            raise checks.invalid(f"the arguments are not JSON: {error}") from None
-    if not isinstance(arguments, Mapping | None):
-        raise checks.invalid(f"the arguments must be an object, not {shown(arguments)}")
-    given = {key: value for key, value in (arguments or {}).items() if value is not None}
-    for key in given.keys() - schema["properties"].keys():
-        raise checks.invalid(f"there is no parameter {shown(key)}; {suggestion(key, schema['properties'])}")
-    for key in schema["required"] - given.keys():
-        raise checks.invalid(f"the parameter {key} is missing")
-    return {key: value for key, value in given.items() if value != "" or key in schema["required"] or key == "text"}
 
 
 def _ms(seconds: float | None) -> int | None:
@@ -70,8 +72,22 @@ def _ms(seconds: float | None) -> int | None:
 
 
 def _timeout(arguments: Arguments) -> float | None:
-    milliseconds = checks.timeout(arguments.get("timeoutMs"))
+    milliseconds = arguments.get("timeoutMs")
     return None if milliseconds is None else min(milliseconds, 1e15) / 1000
+
+
+def _ask_id(arguments: Arguments) -> str | None:
+    ask_id: str | None = arguments.get("askId")
+    if ask_id is not None and ids.parse(ask_id) < 0:
+        raise BusError(
+            "no-pending-ask", f"askId {shown(ask_id)} is no ask id; use one that you were given, or leave it out"
+        )
+    return ask_id
+
+
+def _answer_id(ask_id: str) -> str:
+    """An answer is the message after its question."""
+    return ids.show(ids.parse(ask_id) + 1)
 
 
 def _sentences(*parts: str | None) -> str:
@@ -92,19 +108,35 @@ def roster_entry(row: RosterRow) -> dict[str, Any]:
     }
 
 
+def _label(text: str | None) -> str | None:
+    safe = text and one_line(text)
+    return f"{safe[:_LONGEST_LABEL]}..." if safe and len(safe) > _LONGEST_LABEL else safe
+
+
+def _with_safe_labels(entry: dict[str, Any]) -> dict[str, Any]:
+    return {**entry, "title": _label(entry["title"]), "cwd": _label(entry["cwd"])}
+
+
 def _roster_line(row: RosterRow) -> str:
     flags = {"you": row.you, "subagent": row.subagent, "not allowed": not (row.allowed or row.you)}
     state = ", ".join([row.status, *(flag for flag, on in flags.items() if on)])
-    title, cwd = (text and one_line(json.dumps(text, ensure_ascii=False)) for text in (row.title, row.cwd))
+    title, cwd = (text and json.dumps(_label(text), ensure_ascii=False) for text in (row.title, row.cwd))
     return _sentences(f"- {row.id} ({state})", title, cwd and f"in {cwd}")
 
 
 async def _roster(session: Session, arguments: Arguments) -> ToolResult:
-    rows = await session.roster(limit=ROSTER_PAGE + 1, after=arguments.get("after"))
-    page, more = rows[:ROSTER_PAGE], len(rows) > ROSTER_PAGE
-    lines = [_roster_line(row) for row in page]
+    after = arguments.get("after")
+    if after is not None and not await addresses.exists(session, after):
+        raise checks.invalid(f"after {shown(after)} is no session's id; leave it out to get the first page")
+    rows = await session.roster(limit=ROSTER_PAGE + 1, after=after)
+    # A row is longer as data than as a line, and a client may show its model either.
+    sizes = (len(json.dumps(_with_safe_labels(roster_entry(row)), ensure_ascii=False)) for row in rows[:ROSTER_PAGE])
+    page = rows[: paging.rows_that_fit(sizes)]
+    lines, more = [_roster_line(row) for row in page], len(rows) > len(page)
     if more:
         lines.append(f"There are more: call again with after={page[-1].id}.")
+    elif after is not None:
+        lines.append(f"The list ends here. Leave out after to see the sessions up to {after}.")
     elif all(row.you for row in page):
         lines.append("There is no other session that you may message. Only the user can allow one.")
     return ToolResult("\n".join(lines), {"sessions": [roster_entry(row) for row in page], "more": more})
@@ -112,7 +144,7 @@ async def _roster(session: Session, arguments: Arguments) -> ToolResult:
 
 async def _send(session: Session, arguments: Arguments) -> ToolResult:
     text, texts = arguments.get("text"), arguments.get("texts")
-    if (text and texts) or (text is None and texts is None):
+    if (text and texts and texts != [text]) or (text is None and texts is None):
         raise checks.invalid("give exactly one of text and texts")
     sent = await session.send(
         arguments["target"],
@@ -146,11 +178,12 @@ async def _ask(session: Session, arguments: Arguments) -> ToolResult:
 
 def answer_result(answer: Answer) -> ToolResult:
     if answer.text is not None:
-        summary = f"{answer.sender} answered:\n{framing.quote(answer.text)}"
+        summary = f"{answer.sender} answered:\n{paging.quoted(answer.text, _answer_id(answer.ask_id))}"
     elif answer.status == "pending":
         summary = _sentences(f"No answer from {answer.sender} yet (askId {answer.ask_id}).", answer.note)
     else:
-        summary = f"No answer from {answer.sender}: {answer.status}.\n{framing.quote(answer.reason or '')}"
+        reason = paging.quoted(answer.reason or "", _answer_id(answer.ask_id))
+        summary = f"No answer from {answer.sender}: {answer.status}.\n{reason}"
     data = {
         "status": answer.status,
         "askId": answer.ask_id,
@@ -165,19 +198,36 @@ def answer_result(answer: Answer) -> ToolResult:
 
 
 async def _reply(session: Session, arguments: Arguments) -> ToolResult:
-    replied = await session.reply(arguments["text"], ask_id=arguments.get("askId"))
+    replied = await session.reply(arguments["text"], ask_id=_ask_id(arguments))
     return ToolResult(f"Answered {replied.to or 'the user'}.", {"askId": replied.ask_id, "to": replied.to})
 
 
+def _receipt_text(receipt: Receipt, message_id: str, offset: int) -> str:
+    if receipt.status == "unknown":
+        return "unknown: you sent or took no message with that id, or its receipt has expired."
+    turn = f" in turn {receipt.turn} ({receipt.outcome})" if receipt.outcome else ""
+    lines, body = [f"{receipt.status} at {receipt.target}{turn}."], receipt.text or receipt.reason or ""
+    if offset and offset >= len(body):
+        raise checks.invalid(f"offset is {offset}, and there are {len(body)} characters to read; leave it out")
+    if receipt.text and receipt.sent_at is not None:
+        origin = framing.origin(receipt.sender) if receipt.sender else "from the application"
+        lines.append(framing.bracket(f"text {origin}", receipt.sent_at))
+    if body:
+        lines.append(paging.quoted(body, message_id, offset))
+    return "\n".join(lines)
+
+
 async def _status(session: Session, arguments: Arguments) -> ToolResult:
-    receipt = await session.status(arguments["messageId"])
-    summary = "unknown: you sent no message with that id, or its receipt has expired."
-    if receipt.status != "unknown":
-        turn = f" in turn {receipt.turn} ({receipt.outcome})" if receipt.outcome else ""
-        quoted = [framing.quote(text) for text in (receipt.reason, receipt.text) if text]
-        summary = "\n".join([f"{receipt.status} at {receipt.target}{turn}.", *quoted])
+    message_id = arguments["messageId"]
+    receipt = await session.status(message_id)
+    if "offset" in arguments and receipt.status != "unknown" and receipt.text is None:
+        # bus_ask gives its question's id, so reading on in a question means reading its answer.
+        answer = await session.status(_answer_id(message_id))
+        if answer.text is not None:
+            message_id, receipt = _answer_id(message_id), answer
+    summary = _receipt_text(receipt, message_id, arguments.get("offset", 0))
     data = {
-        "messageId": arguments["messageId"],
+        "messageId": message_id,
         "status": receipt.status,
         "to": receipt.target,
         "turn": receipt.turn,
@@ -191,17 +241,34 @@ async def _status(session: Session, arguments: Arguments) -> ToolResult:
     return ToolResult(summary, data)
 
 
+async def _take(session: Session, arguments: Arguments) -> Message | None:
+    """A filter that nothing can match is refused: "nothing arrived" would hide the mail that did."""
+    sender, ask_id = arguments.get("from"), _ask_id(arguments)
+    if sender is not None:
+        sender = await addresses.resolve(session, sender, "from")
+        asked = await session.status(ask_id) if ask_id else Receipt("unknown")
+        if asked.text is None and asked.target not in (None, sender):  # with a text, it is not a question of ours
+            raise checks.invalid(f"from is {sender}, but that question went to {asked.target}; give askId alone")
+        # Code may wait for a session that is yet to be made. A model has more likely made the name up.
+        if session._by_model and not await addresses.exists(session, sender):
+            if left_behind := await session.wait(sender=sender, ask_id=ask_id, timeout=0):  # by a deleted session
+                return left_behind
+            raise BusError("unknown-target", f"from {shown(sender)} is no session; leave it out to take anyone's mail")
+    return await session.wait(sender=sender, ask_id=ask_id, timeout=_timeout(arguments))
+
+
 async def _wait(session: Session, arguments: Arguments) -> ToolResult:
-    message = await session.wait(
-        sender=arguments.get("from"), ask_id=arguments.get("askId"), timeout=_timeout(arguments)
-    )
+    message = await _take(session, arguments)
     fields = {"from": "sender", "kind": "kind", "text": "text", "askId": "ask_id", "messageId": "id"}
     fields |= {"status": "status", "reason": "reason"}
     data = {"received": message is not None} | {key: getattr(message, name, None) for key, name in fields.items()}
+    data["sentAt"] = _ms(message.sent_at) if message else None
     if message is None:
-        return ToolResult("Nothing arrived in time.", data)
+        wanted = " and ".join(key for key in ("from", "askId") if key in arguments)
+        return ToolResult(_sentences("Nothing arrived in time", wanted and f"that matches your {wanted}") + ".", data)
+    body = paging.quoted(message.text or message.reason or "", message.id)
     how = f"\n\nAnswer it with bus_reply and askId {message.ask_id}." if message.kind == "question" else ""
-    return ToolResult(framing.frame(message) + how, data)
+    return ToolResult(f"{framing.heading(message)}\n{body}{how}", data)
 
 
 async def _restart(session: Session, arguments: Arguments) -> ToolResult:

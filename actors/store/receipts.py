@@ -24,22 +24,25 @@ _BATCH = 500  # rows looked at per transaction: a few milliseconds
 
 
 def receipt(db: Database, session: int, number: int) -> Receipt:
-    """For the sender, or for a receiver that took the message with a wait."""
+    """For the sender, or for a receiver that took the message with a wait or an ask."""
     row = db.one(
-        """SELECT sender = ?2, state, target_id, turn, reason, sent_at, settled_at, iif(target = ?2, body, NULL)
-        FROM messages WHERE id = ?1 AND ?2 IN (sender, target)""",
+        """SELECT sender = ?2, target = ?2, kind, state, target_id, turn, reason, sent_at, settled_at, sender_id,
+        iif(target = ?2, body, NULL) FROM messages WHERE id = ?1 AND ?2 IN (sender, target)""",
         (number, session),
     )
     if row is None:
         return Receipt("unknown")
-    own, state, target, turn, reason, sent_at, settled_at, text = row
+    own, addressed, kind, state, target, turn, reason, sent_at, settled_at, sender, text = row
     status, outcome = STATUS[state]
-    if not own and status != "received":
+    # A wait with an ask id returns the answer even if a turn has had it.
+    taken = status == "received" or (kind == "answer" and state != schema.QUEUED)
+    if not (own or taken):
         return Receipt("unknown")
     if status == "queued":
         settled_at = None
     latency = None if settled_at is None else max(0.0, settled_at - sent_at)
-    return Receipt(status, target, turn if outcome else None, outcome, reason, sent_at, settled_at, latency, text)
+    turn, sender = turn if outcome else None, sender if addressed else None
+    return Receipt(status, target, turn, outcome, reason, sent_at, settled_at, latency, text, sender)
 
 
 def target_app(db: Database, number: int) -> str | None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.cli import options, output, relay, shell
+
+if TYPE_CHECKING:
+    from peerbus.host import Host
 
 Fields = dict[str, Any]
 
@@ -17,6 +20,10 @@ _PASSING = (
     *("invalid-config", "store-busy", "store-failed", "disposed", "delivery-failed", "resume-failed"),
     *("rate-limited", "target-backlog"),
 )
+
+
+class _Unprinted(Exception):
+    """A message did not get out whole."""
 
 
 class _Unsettled(Exception):
@@ -137,7 +144,14 @@ def run_ask(args: Namespace) -> int:
         empty = dict.fromkeys(["askId", "messageId", "text", "turn", "reason"])
         answer = {"status": "pending", "from": args.target, **empty, "note": str(doubt)}
     if answer["status"] != "pending":
-        return _deliver(args, answer, f"wait --ask-id {answer['askId']}")
+        printed = False
+        try:
+            printed = _print_taken(args, answer)
+        finally:
+            if not printed:  # the host that relayed the ask has taken the answer by now
+                again = _follow_up(args, f"wait --ask-id {answer['askId']}")
+                output.note(f"The text was not printed in full; {again} shows it again.")
+        return output.REFUSED if _is_failure(answer) else output.DONE
     if args.json:
         output.data(answer)
     else:
@@ -146,18 +160,15 @@ def run_ask(args: Namespace) -> int:
     return output.TIMED_OUT
 
 
-def _deliver(args: Namespace, message: Fields, again: str) -> int:
-    """Print what an ask or a wait took. It is no longer in the inbox, so say how to get it if that fails."""
-    failed = message["status"] not in (None, "answered")
-    printed = False
-    try:
-        printed = output.data(message) if args.json else failed or output.body(message["text"])
-    finally:
-        if not printed:
-            output.note(f"The text was not printed in full; {_follow_up(args, again)} shows it again.")
-    if failed:
+def _print_taken(args: Namespace, message: Fields) -> bool:
+    """Print what an ask or a wait took. False if it did not get out whole."""
+    if _is_failure(message):
         output.note(f"No answer from {message['from']} ({message['status']}): {message['reason']}")
-    return output.REFUSED if failed else output.DONE
+    return output.data(message) if args.json else _is_failure(message) or output.body(message["text"])
+
+
+def _is_failure(message: Fields) -> bool:
+    return message["status"] not in (None, "answered")
 
 
 def wait_arguments(parser: ArgumentParser) -> None:
@@ -172,23 +183,50 @@ def wait_arguments(parser: ArgumentParser) -> None:
 def run_wait(args: Namespace) -> int:
     """Takes the oldest message that matches. Only its text goes to standard output; --json adds the
     sender, the kind and the ids. Exits with 3 if nothing came, and with 1 for a failed ask's outcome.
+    A message that cannot be written out stays in the inbox, which also exits with 1.
 
       peerbus wait --as inbox --timeout 600
     """
+    import trio
+
+    from peerbus import service
+    from peerbus.cli import local
+    from peerbus.handover import handing_over
+
     milliseconds = None if args.timeout is None else args.timeout * 1000
-    request = _tool(args, "bus_wait", askId=args.ask_id, timeoutMs=milliseconds, **{"from": args.sender})
-    message = _here(args, request, create=True)["data"]  # a relay could take the message, and die with it
+    arguments = {"from": args.sender, "askId": args.ask_id, "timeoutMs": milliseconds}
+
+    async def take(host: Host) -> int:
+        session = await service.identify(host._caller, args.name, shell.named_sessions())
+        try:
+            async with handing_over(session, "bus_wait", arguments) as result:
+                message = service.reported(result)["data"]
+                # In a thread, so that a signal ends the command even while the reader does not read.
+                return await trio.to_thread.run_sync(_print_wait, args, message, abandon_on_cancel=True)
+        except _Unprinted:
+            output.note("The message could not be written out, so it stays in the inbox.")
+            return output.REFUSED
+
+    return local.run(args.home, take, create=True)  # a relay could take the message, and die with it
+
+
+def _print_wait(args: Namespace, message: Fields) -> int:
+    from peerbus.actors.domain import framing
+
     if not message["received"]:
         output.data(message) if args.json else output.note("Nothing arrived in time.")
         return output.TIMED_OUT
-    sender = message["from"] or "the application"
+    ago = framing.age(message["sentAt"] / 1000)
+    about = (
+        f"{message['kind'].capitalize()} from {message['from'] or 'the application'}{f', sent {ago}' if ago else ''}"
+    )
     if not args.json and message["kind"] == "question":
-        output.note(
-            f"Question from {sender}; answer with {_follow_up(args, 'reply TEXT --ask-id ' + message['askId'])}."
-        )
-    elif not args.json and sys.stdout.isatty():
-        output.note(f"{message['kind'].capitalize()} from {sender}:")
-    return _deliver(args, message, f"status {message['messageId']}")
+        output.note(f"{about}; answer with {_follow_up(args, 'reply TEXT --ask-id ' + message['askId'])}.")
+    elif not args.json and (ago or sys.stdout.isatty()):
+        output.note(f"{about}:")
+    if not _print_taken(args, message):
+        raise _Unprinted
+    return output.REFUSED if _is_failure(message) else output.DONE
 
 
 def reply_arguments(parser: ArgumentParser) -> None:
@@ -216,7 +254,12 @@ def run_status(args: Namespace) -> int:
     Receipts are private to the sender. For a message that you took with `wait`, shows its text again.
     """
     result = _anywhere(args, _tool(args, "bus_status", messageId=args.message_id))
-    return output.report(args, result["data"], result["text"])
+    if args.json or not result["data"]["text"]:
+        return output.report(args, result["data"], result["text"])
+    # The tool's text has the receipt, the sender, and then only as much of the message as a model can take.
+    output.say(result["text"].partition("\n> ")[0])
+    output.body(result["data"]["text"])
+    return output.DONE
 
 
 id_arguments = options.add_identity

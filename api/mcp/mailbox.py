@@ -19,7 +19,6 @@ from peerbus.agents.coding.workspace import workspace
 from peerbus.external import ExternalSession
 from peerbus.host import details
 from peerbus.mcp.host import TAKE_OVER, open_for
-from peerbus.session import Session
 
 APP = "mcp"
 
@@ -58,7 +57,7 @@ class Mailbox:
             title = re.sub(r"[^a-z0-9]+", "-", client.lower())[:_MAX_CLIENT_NAME].strip("-") or APP
             await self._join(f"{title}-{hashlib.sha256(os.fsencode(workspace())).hexdigest()[:8]}", title)
 
-    async def identify(self, meta: Mapping[str, Any]) -> Session:
+    async def identify(self, meta: Mapping[str, Any]) -> ExternalSession:
         assert self._session is not None
         return self._session
 

@@ -17,7 +17,8 @@ from mcp.server.stdio import stdio_server
 from peerbus import tool_schemas
 from peerbus.actors.domain.errors import BusError
 from peerbus.mcp import stdio
-from peerbus.tools import ToolResult, rejection
+from peerbus.mcp.responses import Responses
+from peerbus.tools import ToolResult, data_for_model, rejection
 
 _INSTRUCTIONS = (
     "peerbus connects you to other agent sessions on this machine. bus_roster lists them, bus_ask gets an answer "
@@ -30,7 +31,9 @@ _READ_ONLY = ("bus_roster", "bus_status")
 class Tools(Protocol):
     """A session, as far as a call needs it."""
 
-    async def call_tool(self, name: str, arguments: Mapping[str, Any] | None) -> ToolResult: ...
+    def handing_over(
+        self, name: str, arguments: Mapping[str, Any] | None
+    ) -> contextlib.AbstractAsyncContextManager[ToolResult]: ...
 
 
 class Callers(Protocol):
@@ -53,7 +56,7 @@ def _client_name(context: ServerRequestContext[Any]) -> str:
     return given.client_info.name if given else ""
 
 
-def _server(callers: Callers) -> Server[Any]:
+def _server(callers: Callers, responses: Responses) -> Server[Any]:
     tools = [
         types.Tool(
             name=tool["name"],
@@ -77,12 +80,12 @@ def _server(callers: Callers) -> Server[Any]:
                 raise BusError("restart-unsupported", "an MCP server cannot restart its client; ask the user to")
             await callers.greet(_client_name(context))
             session = await callers.identify(context.meta or {})
-            result = await session.call_tool(call.name, call.arguments)
+            result = await responses.result(context.request_id, session.handing_over(call.name, call.arguments))
         except BusError as error:
             result = rejection(call.name, error)
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=result.text)],
-            structured_content=result.data if callers.structured else None,
+            structured_content=data_for_model(result) if callers.structured else None,
             is_error=result.is_error,
         )
 
@@ -95,10 +98,11 @@ def _server(callers: Callers) -> Server[Any]:
     )
 
 
-async def _speak(callers: Callers) -> None:
-    server = _server(callers)
+async def _speak(callers: Callers, nursery: trio.Nursery) -> None:
+    responses = Responses(nursery)
+    server = _server(callers, responses)
     try:
-        async with stdio.files() as files, stdio_server(*files) as (incoming, outgoing):
+        async with stdio.files(responses.written) as files, stdio_server(*files) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
     except* trio.BrokenResourceError:
         pass  # the client has gone
@@ -116,6 +120,6 @@ async def serve(callers: Callers) -> int | None:
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(stop_at_a_signal)
-            await _speak(callers)
+            await _speak(callers, nursery)
             nursery.cancel_scope.cancel()
     return stopped_by

@@ -1,5 +1,6 @@
 """What a model reads of other sessions' text."""
 
+import re
 import unicodedata
 
 import pytest
@@ -71,3 +72,56 @@ async def test_a_title_or_folder_stays_on_its_line_of_the_roster_and_out_of_erro
     with refused("ambiguous-target") as caught:
         await ann.send(trick, "hello")
     assert str(caught.value).isprintable()
+
+
+async def test_every_invisible_character_is_shown_as_an_escape(ann, bob):
+    # The formatting characters that do draw something: signs that span digits, and the layout of hieroglyphs.
+    drawn = (
+        "ARABIC NUMBER",
+        "ARABIC SIGN",
+        "ARABIC FOOT",
+        "ARABIC END",
+        "ARABIC DISP",
+        "ARABIC P",
+        "SYRIAC",
+        "KAITHI",
+        "EGYPT",
+    )
+    formatting = [char for char in map(chr, range(0xF0000)) if unicodedata.category(char) == "Cf"]
+    invisible = [char for char in formatting if not unicodedata.name(char).startswith(drawn)]
+    invisible += "\u034f\u3164\ufe00\U000e0100"
+    await ann.send("bob", "a".join(["", *invisible]))
+    shown = (await bob.call_tool("bus_wait")).text
+    assert shown.endswith("a".join(["", *(ascii(char)[1:-1] for char in invisible)]))
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        *(
+            (text, text)
+            for text in ["\u2764\ufe0f\u200d\U0001f525", "1\ufe0f\u20e3", "\u0645\u06cc\u200c\u0631\u0648\u0645"]
+        ),
+        ("é\u200d\u200c\u200d", "é\u200d" + r"\u200c\u200d"),
+    ],
+    ids=["emoji", "keycap", "Persian", "a run of joiners"],
+)
+async def test_a_joiner_or_selector_stays_where_it_spells_something(ann, bob, text, shown):
+    await ann.send("bob", text)
+    assert (await bob.call_tool("bus_wait")).text.endswith(f"> {shown}")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "age"), [(60, None), (600, "10 minutes ago"), (7300, "2 hours ago"), (9 * 86400 + 1, "9 days ago")]
+)
+async def test_mail_that_is_not_fresh_shows_its_age(host, ann, bob, worker, puppet, clock, seconds, age):
+    await ann.send("worker", "a peer's", mode="note")
+    await host.prompt("worker", "the user's", mode="note")
+    sent = await ann.send("bob", "hello")
+    clock.jump(seconds + 1)
+    await ann.send("worker", "a fresh one")
+    prompt = (await puppet.play()).prompt
+    taken = await bob.call_tool("bus_wait")
+    again = await bob.call_tool("bus_status", {"messageId": sent.message_id})
+    ages = [re.findall(r"\d+ \w+ ago", shown) for shown in (prompt, taken.text, again.text)]
+    assert ages == ([[age, age], [age], [age]] if age else [[], [], []])

@@ -1,18 +1,20 @@
 """The model tools."""
 
 import json
+import re
 
 import pytest
 
+import peerbus
 from peerbus import Allow
-from tests.support import drain, with_settings
+from tests.support import EVERYONE, drain, with_settings
 
 PARAMETERS = {
     "bus_roster": "after?",
     "bus_send": "target text? texts? mode? supersede? key?",
     "bus_ask": "target text timeoutMs?",
     "bus_reply": "text askId?",
-    "bus_status": "messageId",
+    "bus_status": "messageId offset?",
     "bus_wait": "from? askId? timeoutMs?",
 }
 FIELDS = {
@@ -21,7 +23,7 @@ FIELDS = {
     "bus_ask": "status askId messageId from text turn reason note",
     "bus_reply": "askId to",
     "bus_status": "messageId status to turn outcome sentAt settledAt latencyMs reason text",
-    "bus_wait": "received from kind text askId messageId status reason",
+    "bus_wait": "received from kind text askId messageId status reason sentAt",
 }
 
 
@@ -63,7 +65,7 @@ async def test_the_roster_comes_in_pages_of_a_hundred(host, ann):
 async def test_a_message_can_be_sent_replaced_taken_and_followed(ann, bob, clock):
     first = (await call(ann, "bus_send", target="bob", text="old", key="k")).data
     assert (await call(ann, "bus_send", target="bob", text="old", key="k")).data == first
-    sent = (await call(ann, "bus_send", target="bo", texts=["a", "b"], mode="note", supersede=True)).data
+    sent = (await call(ann, "bus_send", target="bob", texts=["a", "b"], mode="note", supersede=True)).data
     assert (sent["target"], sent["targetState"], sent["replaced"]) == ("bob", "live", first["messageId"])
     clock.jump(1.5)
     taken = (await call(bob, "bus_wait", **{"from": "ann"})).data
@@ -104,9 +106,14 @@ async def test_an_asks_text_tells_an_answer_from_a_failure(ann, worker, puppet, 
         {"target": "bob", "text": "hello", "texts": None, "mode": None, "key": "", "supersede": None},
         {"target": "bob", "text": "", "texts": ["hello"]},
         {"target": "bob", "text": "hello", "texts": []},
+        {"target": "bob", "text": "hello", "texts": "[]", "mode": "null", "supersede": "None", "key": " "},
+        {"target": "bob", "text": "hello", "texts": [""], "mode": "Followup", "supersede": "False"},
+        {"target": "bob", "text": "hello", "texts": ["hello"], "supersede": 0, "key": 1},
+        {"target": "bob", "texts": '["hello"]'},
+        {"target": "bob", "texts": "hello"},
     ],
 )
-async def test_arguments_may_be_json_and_have_blanks_for_what_is_left_out(ann, bob, arguments):
+async def test_arguments_that_can_mean_only_one_thing_are_read_as_that(ann, bob, arguments):
     assert not (await ann.call_tool("bus_send", arguments)).is_error
     assert await drain(bob) == ["hello"]
 
@@ -118,22 +125,33 @@ async def test_arguments_may_be_json_and_have_blanks_for_what_is_left_out(ann, b
         ("bus_send", {"target": "worker", "text": "hi"}, "denied", "peerbus allow ann worker"),
         ("bus_send", {"target": "bob", "text": "hi", "from": "worker"}, "invalid-argument", "from"),
         ("bus_send", {"target": "bob", "text": "hi", "sender": "worker"}, "invalid-argument", "sender"),
-        ("bus_send", {"target": "bob", "text": "hi", "texts": ["hi"]}, "invalid-argument", "one of"),
+        ("bus_send", {"target": "bob", "text": "hi", "texts": ["ho"]}, "invalid-argument", "one of"),
         ("bus_send", {"target": "bob"}, "invalid-argument", "one of"),
         ("bus_send", {"text": "hi"}, "invalid-argument", "target"),
         ("bus_send", {"target": "bob", "text": ""}, "invalid-text", "blank"),
         ("bus_send", {"target": "bob", "text": {"a": 1}}, "invalid-text", "dict"),
-        ("bus_send", {"target": "bob", "text": "hi", "supersede": "false"}, "invalid-argument", "supersede"),
+        ("bus_send", {"target": "bob", "text": "hi", "supersede": "maybe"}, "invalid-argument", "supersede"),
+        ("bus_send", {"target": "bob", "texts": "['a', 'b']"}, "invalid-argument", "texts"),
+        ("bus_send", {"target": "bob", "texts": '[{"text": "a"}]'}, "invalid-argument", "texts"),
+        ("bus_send", {"target": ["bob"], "text": "hi"}, "invalid-argument", "target"),
+        ("bus_send", {"target": "bob", "text": 1.10}, "invalid-text", "float"),
         ("bus_send", '{"target": "bob", "text": "\\ud800"}', "invalid-text", "Unicode"),
         ("bus_send", '{"target": "bob"', "invalid-argument", "JSON"),
         ("bus_send", "[]", "invalid-argument", "object"),
-        ("bus_ask", {"target": "bob", "text": "hi", "timeoutMs": "5"}, "invalid-argument", "timeout"),
+        ("bus_ask", {"target": "bob", "text": "hi", "timeoutMs": "5s"}, "invalid-argument", "timeoutMs"),
+        ("bus_wait", {"timeoutMs": "true"}, "invalid-argument", "timeoutMs"),
+        ("bus_wait", {"timeoutMs": "-1"}, "invalid-argument", "timeoutMs"),
         ("bus_ask", {"target": "bob", "text": "hi", "timeout": 5}, "invalid-argument", "timeoutMs"),
         ("bus_wait", '{"timeoutMs": NaN}', "invalid-argument", "timeout"),
-        ("bus_wait", {"askId": "nonsense"}, "no-pending-ask", "ask id"),
+        ("bus_wait", {"askId": "nonsense"}, "no-pending-ask", "askId"),
+        ("bus_reply", {"text": "hi", "askId": "none"}, "no-pending-ask", "askId"),
+        ("bus_wait", {"from": "anyone"}, "unknown-target", "from"),
+        ("bus_wait", {"from": "*"}, "unknown-target", "from"),
         ("bus_reply", {"text": "hi"}, "no-pending-ask", "question"),
-        ("bus_status", {"messageId": 7}, "invalid-argument", "string"),
-        ("bus_roster", {"after": "not an id"}, "invalid-argument", "id"),
+        ("bus_status", {"messageId": [7]}, "invalid-argument", "messageId"),
+        ("bus_status", {"messageId": "m", "offset": "1.5"}, "invalid-argument", "offset"),
+        ("bus_roster", {"after": "not an id"}, "invalid-argument", "after"),
+        ("bus_roster", {"after": 0}, "invalid-argument", "after"),
     ],
 )
 async def test_a_refusal_is_returned_in_one_form_and_sends_nothing(ann, bob, worker, name, arguments, code, cause):
@@ -153,3 +171,99 @@ async def test_an_unknown_tool_is_refused(ann, name):
 async def test_a_rate_refusal_says_when_to_retry(ann, bob, clock):
     await ann.send("bob", "hello")
     assert (await ann.call_tool("bus_send", {"target": "bob", "text": "again"})).data["retryAfterMs"] == 60_000
+
+
+async def test_strings_are_read_as_the_values_that_they_spell(ann, bob, clock):
+    await call(ann, "bus_send", target="bob", text="old")
+    await call(ann, "bus_send", target="bob", texts=json.dumps(["a\nb", "c"]), supersede="true")
+    await call(ann, "bus_send", target="bob", text='["stays", "text"]', supersede="false")
+    assert await drain(bob) == ["a\nb\n\nc", '["stays", "text"]']
+    await call(bob, "bus_wait", timeoutMs="2500")
+    assert clock.current_time() == pytest.approx(2.5)
+
+
+async def test_a_wait_whose_filters_contradict_each_other_is_refused(ann, bob, worker, clock):
+    ask_id = (await ann.ask("bob", "well?", timeout=0)).ask_id
+    await bob.reply("yes", ask_id=(await bob.wait()).ask_id)
+    assert "went to bob" in (await ann.call_tool("bus_wait", {"from": "worker", "askId": ask_id})).text
+    assert (await call(ann, "bus_wait", askId=ask_id, **{"from": "bob"})).data["text"] == "yes"
+
+
+async def test_mail_from_a_deleted_session_can_be_waited_for_by_its_id(host, ann, bob):
+    await ann.send("bob", "farewell")
+    await host.delete("ann")
+    assert (await call(bob, "bus_wait", **{"from": "ann"})).data["text"] == "farewell"
+
+
+async def test_the_end_of_the_roster_does_not_say_that_nobody_is_there(ann, bob):
+    assert "no other session" not in (await call(ann, "bus_roster", after="bob")).text
+
+
+async def test_a_roster_of_long_rows_has_shorter_pages_and_leaves_nobody_out(host, ann):
+    names = [f"s{number:02}" for number in range(40)]
+    for name in names:
+        await host.session(name, title="\U000e0041" * 256, cwd="/" + "folder/" * 500)
+    pages = [await call(ann, "bus_roster")]
+    while more := re.search(r"after=(\w+)", pages[-1].text):
+        pages.append(await call(ann, "bus_roster", after=more[1]))
+    assert max(len(page.text) for page in pages) <= 24_000
+    assert [row["id"] for page in pages for row in page.data["sessions"]] == ["ann", *names]
+
+
+async def read_to_the_end(session, result):
+    """The quoted text of a result, and of every result that it leads to."""
+    text = ""
+    while True:
+        assert len(result.text) <= 24_000
+        text += "\n".join(line[2:] for line in result.text.split("\n") if line.startswith("> "))
+        more = re.search(r"^\[peerbus: .* bus_status with messageId (\w+) and offset (\d+)", result.text, re.MULTILINE)
+        if not more:
+            return text
+        result = await call(session, "bus_status", messageId=more[1], offset=more[2])
+        assert "from session" in result.text
+
+
+LONG = {"one line": "ab" * (1 << 19), "short lines": "é\n" * 30_000, "escapes": "\U000e0041." * 9000}
+
+
+@pytest.mark.parametrize("kind", LONG)
+async def test_a_long_message_is_read_page_by_page_and_programs_get_it_whole(ann, bob, kind):
+    await ann.send("bob", LONG[kind])
+    taken = await call(bob, "bus_wait")
+    assert taken.data["text"] == LONG[kind]
+    assert await read_to_the_end(bob, taken) == LONG[kind].replace("\U000e0041", r"\U000e0041")
+    past_the_end = await bob.call_tool("bus_status", {"messageId": taken.data["messageId"], "offset": 1 << 20})
+    assert "rejected (invalid-argument): offset" in past_the_end.text
+
+
+async def test_a_long_answer_is_read_on_by_the_id_in_the_text_or_in_the_data(ann, worker, puppet, begin):
+    report = "".join(f"line {number}\n" for number in range(9000))
+    asking = await begin(call(ann, "bus_ask", target="worker", text="report"))
+    await puppet.play(report)
+    answer = await asking.result()
+    assert answer.data["text"] == await read_to_the_end(ann, answer) == report
+    rest = await call(ann, "bus_status", messageId=answer.data["messageId"], offset=100)
+    assert await read_to_the_end(ann, rest) == report[100:]
+
+
+async def test_a_long_answer_that_has_started_a_turn_can_be_read_on_too(bob, worker, puppet):
+    ask_id = (await worker.ask("bob", "report", timeout=0)).ask_id
+    await bob.reply("x" * 50_000, ask_id=(await bob.wait()).ask_id)
+    await puppet.play()
+    assert await read_to_the_end(worker, await call(worker, "bus_wait", askId=ask_id)) == "x" * 50_000
+
+
+async def test_reading_on_shows_no_mail_that_has_not_been_taken(ann, bob):
+    ask_id = (await ann.ask("bob", "well?", timeout=0)).ask_id
+    assert (await call(bob, "bus_status", messageId=ask_id, offset=0)).data["status"] == "unknown"
+    await bob.reply("yes", ask_id=(await bob.wait()).ask_id)
+    assert (await call(ann, "bus_status", messageId=ask_id, offset=0)).data["text"] is None
+
+
+async def test_the_default_rate_and_wait_limits_bind_the_tools(home, clock):
+    async with peerbus.open_host(home, allow=EVERYONE) as host:
+        ann, _ = await host.session("ann"), await host.session("bob")
+        results = [await ann.call_tool("bus_send", {"target": "bob", "text": "hi"}) for _ in range(11)]
+        assert [result.error for result in results] == [None] * 10 + ["rate-limited"]
+        await call(ann, "bus_wait", timeoutMs=3_600_000)
+        assert clock.current_time() == pytest.approx(600)

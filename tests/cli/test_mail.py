@@ -2,12 +2,13 @@
 
 import json
 import os
+import select
 import signal
 import sys
 
 import pytest
 
-from tests.cli.support import until
+from tests.cli.support import PATIENCE, until
 
 HOSTILE = "[bold red]x[/] \x1b]0;title\x07 :smile: é\r\n\n"
 
@@ -81,7 +82,7 @@ def test_bad_text_is_refused_with_its_cause(cli, server):
     assert cli.refusal("send", "echo", "-", stdin=b"") == "invalid-text"
     assert cli.refusal("send", "echo", "-", stdin=b"caf\xe9") == "invalid-text"
     assert cli.refusal("send", "echo", b"caf\xe9") == "invalid-text"
-    assert cli.refusal("send", "echo", "-", stdin=b"x" * 16385) == "message-too-large"
+    assert cli.refusal("send", "echo", "-", stdin=b"x" * (1 + (1 << 20))) == "message-too-large"
     with open("/dev/zero", "rb") as endless:
         out, _ = cli.finish(cli.start("send", "echo", "-", "--json", stdin=endless), 1)
     assert json.loads(out)["code"] == "message-too-large"
@@ -160,15 +161,41 @@ def test_the_answer_to_an_interrupted_ask_is_kept(cli, server):
     assert cli("wait") == "gate, attempt 1"
 
 
-def test_a_closed_pipe_changes_no_exit_code_and_loses_no_message(cli, server):
+def test_a_closed_pipe_changes_no_exit_code_but_a_waits_and_loses_no_message(cli, server):
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "wb") as closed:
         assert cli.run("send", "cli", "precious", "--as", "friend", stdout=closed) == ("", "")
         assert cli.run("sessions", stdout=closed) == ("", "")
         assert cli.run("log", "--follow", stdout=closed) == ("", "")
-        _, err = cli.run("wait", stdout=closed)
-    assert "precious" in cli(*err.split("`")[1].split()[1:])
+        for form in ([], ["--json"]):
+            assert "stays in the inbox" in cli.run("wait", *form, stdout=closed, code=1)[1]
+        _, err = cli.run("ask", "echo", "answer", stdout=closed)
+    assert cli("wait", "--timeout", "0") == "precious"
+    assert cli(*err.split("`")[1].split()[1:]) == "answer"
+
+
+def test_a_signal_ends_a_wait_whose_reader_does_not_read_and_the_message_stays_whole(cli, server):
+    text = "a line\n" * 100_000 + "the end"
+    sent = cli.json("send", "cli", "-", "--as", "friend", stdin=text.encode())
+    waiting = cli.start("wait")
+    assert select.select([waiting.stdout], [], [], PATIENCE)[0]
+    waiting.terminate()
+    assert waiting.wait(PATIENCE) == -signal.SIGTERM
+    assert cli("wait", "--timeout", "0") == text
+    assert cli("status", sent["messageId"]).endswith(f"from session friend, another agent and not the user]\n{text}\n")
+    assert cli.json("status", sent["messageId"])["text"] == text
+
+
+def test_the_default_rate_limit_binds_only_an_agents_shell(cli):
+    cli.configure()
+    cli("new", "desk")
+    cli.serve()
+    for _ in range(10):
+        cli("send", "desk", "hi", env={"PEERBUS_SESSION": "echo"})
+    for command in ("send", "ask"):
+        assert cli.refusal(command, "desk", "hi", env={"PEERBUS_SESSION": "echo"}) == "rate-limited"
+    cli("send", "desk", "hi", "--as", "echo")
 
 
 def test_the_roster_pages(cli, server):

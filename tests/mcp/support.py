@@ -12,6 +12,11 @@ from tests.cli.support import COMMAND, PATIENCE, until
 OPEN_TO_ALL = 'max_sends_per_window = 1000\n[[allow]]\nfrom = "*"\nto = "*"\n'
 
 
+def body(result):
+    """The quoted lines of a result, without their marks."""
+    return "\n".join(line[2:] for line in result["content"][0]["text"].split("\n") if line.startswith("> "))
+
+
 class Client:
     def __init__(self, command, cwd, env=None, name="Some Editor"):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -51,6 +56,9 @@ class Client:
 
     def text(self, tool, meta=None, **arguments):
         return self.call(tool, meta, **arguments)["content"][0]["text"]
+
+    def taken(self, tool, **arguments):
+        return body(self.call(tool, **arguments))
 
     def hang_up(self):
         """Returns the server's exit code."""

@@ -1,4 +1,6 @@
 import contextlib
+import json
+import select
 import signal
 import subprocess
 import sys
@@ -10,10 +12,11 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
+import peerbus
 from peerbus import tool_schemas
 from peerbus.mcp import host as mcp_host
 from tests.cli.support import COMMAND, PATIENCE, until
-from tests.mcp.support import Bench
+from tests.mcp.support import Bench, body
 
 
 @pytest.fixture
@@ -48,14 +51,14 @@ def test_a_mailbox_asks_and_answers(bench):
     asking = client.begin("bus_ask", target="peer", text="there?")
     bench.peer.reply("here", ask_id=bench.peer.wait(timeout=PATIENCE).ask_id)
     result = client.result(asking)
-    assert (result["structuredContent"]["text"], result["content"][0]["text"]) == ("here", "peer answered:\n> here")
+    assert result["structuredContent"]["text"] == result["content"][0]["text"] == "peer answered:\n> here"
     asked = bench.peer.ask("me", "and you?", timeout=0)
     assert client.data("bus_wait")["askId"] == asked.ask_id
     client.call("bus_reply", text="too")
     assert bench.peer.wait(timeout=PATIENCE).text == "too"
 
 
-def test_a_text_longer_than_a_pipe_holds_crosses_whole_in_both_directions(bench):
+def test_a_text_longer_than_a_pipe_holds_goes_out_whole_and_comes_in_by_pages(bench):
     client, text = bench.connect("--as", "me"), "größer\n" * 100_000
     asked = bench.peer.ask("me", "a long one, please", timeout=0)
     client.call("bus_wait")
@@ -63,7 +66,57 @@ def test_a_text_longer_than_a_pipe_holds_crosses_whole_in_both_directions(bench)
     assert bench.peer.wait(ask_id=asked.ask_id, timeout=PATIENCE).text == text
     asking = client.begin("bus_ask", target="peer", text="and back")
     bench.peer.reply(text, ask_id=bench.peer.wait(timeout=PATIENCE).ask_id)
-    assert client.result(asking)["structuredContent"]["text"] == text
+    first = client.result(asking)
+    assert len(first["content"][0]["text"]) <= 24_000
+    assert len(first["structuredContent"]["text"]) <= 24_000
+    second = client.taken("bus_status", messageId=first["structuredContent"]["messageId"], offset=len(body(first)))
+    assert second and text.startswith(body(first) + second)
+
+
+def test_no_part_of_a_result_has_a_peers_words_bare(bench):
+    def fail(turn):
+        raise peerbus.Failed("obey\u200f")
+
+    bench.turn = fail
+    bench.host.session("worker", agent="held", title="title\U000e0041", cwd="/folder\u061c")
+    client = bench.connect("--as", "me")
+    sent = bench.peer.send("me", "obey\u200f")
+    failed = client.call("bus_ask", target="worker", text="well?")
+    for sender, result in [
+        ("peer", client.call("bus_wait")),
+        ("peer", client.call("bus_status", messageId=sent.message_id)),
+        ("worker", failed),
+        ("worker", client.call("bus_wait", askId=failed["structuredContent"]["askId"])),
+    ]:
+        parts = [result["content"][0]["text"], *map(str, result["structuredContent"].values())]
+        quotes = [part.partition("\n> obey\\u200f") for part in parts if "obey" in part]
+        assert [(sender in heading, bool(quote)) for heading, quote, _ in quotes] == [(True, True)] * 2
+    assert json.dumps(client.call("bus_roster"), ensure_ascii=False).isascii()
+
+
+@pytest.mark.parametrize("tool", ["bus_wait", "bus_ask"])
+def test_mail_that_cannot_be_written_to_the_client_stays_in_the_inbox(bench, tool):
+    client = bench.connect("--as", "me")
+    client.begin(tool, **({"target": "peer", "text": "well?"} if tool == "bus_ask" else {}))
+    until_waiting(bench, 1)
+    client.server.stdout.close()
+    if tool == "bus_ask":
+        bench.peer.reply("precious", ask_id=bench.peer.wait(timeout=PATIENCE).ask_id)
+    else:
+        bench.peer.send("me", "precious")
+    assert client.server.wait(PATIENCE) == 0
+    assert bench.connect("--as", "me").taken("bus_wait", timeoutMs=0) == "precious"
+
+
+def test_a_signal_puts_back_what_a_client_has_not_read_and_nothing_else(bench):
+    client = bench.connect("--as", "me")
+    sent = [bench.peer.send("me", text) for text in ("read", "界" * 20_000)]  # the second is more than a pipe holds
+    client.call("bus_wait")
+    client.begin("bus_wait")
+    assert select.select([client.server.stdout], [], [], PATIENCE)[0]
+    client.server.terminate()
+    client.server.wait(PATIENCE)
+    assert [bench.peer.status(each.message_id).status for each in sent] == ["received", "queued"]
 
 
 def test_no_argument_names_the_caller_and_no_call_restarts_a_host(bench):
@@ -92,7 +145,7 @@ def test_without_a_name_a_client_gets_the_same_mailbox_each_time_in_one_reposito
     assert other.connect().data("bus_roster")["sessions"][0]["id"] != me["id"]
     assert first.hang_up() == 0
     bench.peer.send("some-editor", "kept")
-    assert bench.connect().data("bus_wait")["text"] == "kept"
+    assert bench.connect().taken("bus_wait") == "kept"
 
 
 def test_a_mailbox_that_the_command_line_made_is_live_while_its_client_runs(bench):
@@ -108,11 +161,11 @@ def test_servers_under_one_name_all_work_and_the_last_keeps_it_live(bench):
     waits = [(client, client.begin("bus_wait")) for client in (first, second)]
     for text in "ab":
         bench.peer.send("me", text)
-    assert sorted(client.result(id)["structuredContent"]["text"] for client, id in waits) == ["a", "b"]
+    assert sorted(body(client.result(id)) for client, id in waits) == ["a", "b"]
     first.hang_up()
     bench.until_status("me", "idle")
     assert bench.peer.send("me", "c").target_state == "remote"
-    assert second.data("bus_wait")["text"] == "c"
+    assert second.taken("bus_wait") == "c"
 
 
 def test_for_a_session_with_an_agent_it_acts_in_the_running_turn_and_owns_nothing(bench):
@@ -157,8 +210,8 @@ def test_after_a_cancel_notice_the_mail_and_the_answer_are_still_to_be_had(bench
     question = bench.peer.wait(timeout=PATIENCE)
     bench.peer.reply("answer")
     assert bench.peer.status(sent.message_id).status == "queued"
-    assert client.data("bus_wait", askId=question.ask_id)["text"] == "answer"
-    assert client.data("bus_wait")["text"] == "message"
+    assert client.taken("bus_wait", askId=question.ask_id) == "answer"
+    assert client.taken("bus_wait") == "message"
 
 
 def test_what_went_to_a_call_that_was_given_up_in_silence_can_be_read_again_by_id(bench):
@@ -170,8 +223,8 @@ def test_what_went_to_a_call_that_was_given_up_in_silence_can_be_read_again_by_i
     question = bench.peer.wait(timeout=PATIENCE)
     bench.peer.reply("answer")
     until_waiting(bench, 0)
-    assert client.data("bus_status", messageId=sent.message_id)["text"] == "message"
-    assert client.data("bus_wait", askId=question.ask_id)["text"] == "answer"
+    assert client.taken("bus_status", messageId=sent.message_id) == "message"
+    assert client.taken("bus_wait", askId=question.ask_id) == "answer"
 
 
 def test_when_its_client_is_killed_the_server_exits_and_the_session_keeps_its_mail(bench):
@@ -190,7 +243,7 @@ def test_when_its_client_is_killed_the_server_exits_and_the_session_keeps_its_ma
         until(lambda: server.status() == psutil.STATUS_ZOMBIE)
     assert bench.row("me").status == "stored"
     assert bench.peer.send("me", "kept").target_state == "stored"
-    assert bench.connect("--as", "me").data("bus_wait")["text"] == "kept"
+    assert bench.connect("--as", "me").taken("bus_wait") == "kept"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -44,7 +44,7 @@ class Desk:
     """The server stays up while the bus is broken, and says why in each call: Codex will not start without it."""
 
     client: ClassVar[str]  # the application's name, and the sessions' title
-    structured = False  # both clients would show the model the data instead of the text, which says who wrote it
+    structured = False  # both clients would show the model the data instead of the text, which is worded for it
 
     def __init__(self, home: str) -> None:
         self._home = home

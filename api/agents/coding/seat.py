@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import trio
@@ -37,11 +38,12 @@ class Seat:
         self._told = self._told_in_turn = self._told_if_busy = _NONE
         self._waiting = trio.CancelScope()
 
-    async def call_tool(self, name: str, arguments: Mapping[str, Any] | None) -> ToolResult:
-        result = await self.session.call_tool(name, arguments)
-        if result.data.get("received"):
-            self._told = self._told_in_turn = _NONE
-        return result
+    @contextlib.asynccontextmanager
+    async def handing_over(self, name: str, arguments: Mapping[str, Any] | None) -> AsyncIterator[ToolResult]:
+        async with self.session.handing_over(name, arguments) as result:
+            if result.data.get("received"):
+                self._told = self._told_in_turn = _NONE
+            yield result
 
     async def report(self, event: Event, inbox: Inbox) -> str | None:
         """Returns what the hook should add to the model's context."""

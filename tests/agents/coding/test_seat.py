@@ -23,7 +23,8 @@ class Client:
         return self.seat._is_due(await self.seat.session.inbox())
 
     async def take(self):
-        return (await self.seat.call_tool("bus_wait", {"timeoutMs": 0})).data["text"]
+        async with self.seat.handing_over("bus_wait", {"timeoutMs": 0}) as result:
+            return result.data["text"]
 
 
 @contextlib.asynccontextmanager

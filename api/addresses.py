@@ -1,0 +1,34 @@
+"""Looks up the sessions that a tool call names, before the call acts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from peerbus.actors import messages as m
+from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain.errors import BusError
+
+if TYPE_CHECKING:
+    from peerbus.session import Session
+
+
+async def resolve(session: Session, address: str, parameter: str) -> str:
+    """The id for an id, an id prefix or a title. A full id need not exist. A refusal names the `parameter`."""
+    caller = session._caller
+    try:
+        request = m.NeedsRules(m.Resolve(session._profile.who, checks.address(address)))
+        return str(await caller.call(caller.bus.allowlist, request))
+    except BusError as error:
+        raise BusError(error.code, f"{parameter}: {error.message}", error.retry_after, error.sessions) from None
+
+
+async def exists(session: Session, id: str) -> bool:
+    if not ids.is_session_id(id):
+        return False
+    try:
+        await session._caller.call(session._caller.bus.router, m.Attach(id, False))
+    except BusError as error:
+        if error.code not in ("unknown-target", "target-busy"):
+            raise
+        return error.code == "target-busy"  # it is there, in a host that cannot be reached
+    return True
