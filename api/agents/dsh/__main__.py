@@ -18,19 +18,24 @@ from peerbus.agents.dsh import bridge, command, relaunch, row
 from peerbus.agents.dsh.link import Link, PluginError
 from peerbus.host import hosting
 
+_MAX_MESSAGE_BYTES = 16 << 10  # unless it is set: all mail here goes whole into a model's context
+
 
 async def serve(link: Link) -> None:
     hello = await link.call("hello")
     if warning := row.untested(hello["version"]):
         log.warning("%s", warning)
     home, app, settings = row.read(hello["config"], hello["dshHome"], hello["profile"])
-    settings.setdefault("allow_restart", ConfigFile(home).config.settings.get("allow_restart", True))
+    configured = ConfigFile(home).config.settings
+    settings.setdefault("allow_restart", configured.get("allow_restart", True))
+    if "max_message_bytes" not in configured:
+        settings.setdefault("max_message_bytes", _MAX_MESSAGE_BYTES)
     dsh = await link.call("offer", tools=bridge.tools(restart=settings["allow_restart"]), command=command.DEFINITION)
-    sessions = bridge.Bridge(link, presets=dsh["presets"])
+    sessions = bridge.Bridge(link, presets=dsh["presets"], one_shot=dsh["oneShot"])
     foreign = ForeignHost(dsh["pid"], functools.partial(relaunch.prepare, dsh, settings))
     restarting = trio.Event()
     async with trio.open_nursery() as nursery:
-        async with hosting(home, app, sessions.agents, settings, restarting.set, foreign) as host:
+        async with hosting(home, app, sessions.agents, settings, restarting.set, foreign, sessions.may_load) as host:
             sessions.start(host, nursery)
             await _first(link.ended, restarting)
             host._bus.restarts.call_off("DSH was stopped")  # no effect on a restart that is already leaving

@@ -18,12 +18,13 @@ from peerbus.actors.store.sessions import Details
 from peerbus.agents.dsh import command
 from peerbus.agents.dsh.driver import Driver
 from peerbus.agents.dsh.link import Json, Link, PluginError
+from peerbus.agents.dsh.one_shot import OneShot
 from peerbus.external import ExternalSession, catalogue
 from peerbus.host import Host, details
 from peerbus.local_agents import Agent
 from peerbus.per_session_agent import per_session
 from peerbus.session import Session
-from peerbus.tools import rejection
+from peerbus.tools import data_for_model, rejection
 
 # Two agents, so that a session made from a preset is never loaded by a profile that has no presets.
 PLAIN, PRESET = "dsh", "dsh-preset"
@@ -51,9 +52,11 @@ def _never(turn: object) -> NoReturn:
 class Bridge:
     host: Host
 
-    def __init__(self, link: Link, *, presets: bool) -> None:
+    def __init__(self, link: Link, *, presets: bool, one_shot: bool) -> None:
         self._link = link
         self._presets = presets
+        self._one_shot = OneShot() if one_shot else None
+        self.may_load = self._is_needed if one_shot else None
         self.agents: dict[str, Agent] = dict.fromkeys([PLAIN, PRESET][: 1 + presets], per_session(self._load))
         self._started = trio.Event()
         self._listed = trio.Event()
@@ -72,11 +75,19 @@ class Bridge:
         nursery.start_soon(self._note_news)
         nursery.start_soon(self._fill_catalogue)
 
+    def _may_start(self, id: str) -> bool:
+        return self._one_shot is None or self._one_shot.may_start(id)
+
+    def _is_needed(self, id: str) -> bool:
+        return id in self._live or self._may_start(id)
+
     def _hear(self, message: Json) -> None:
         match message["op"]:
             case "event":
                 if message["event"] == "gone":
                     self._live.pop(message["id"], None)
+                elif message["event"] == "began" and self._one_shot is not None:
+                    self._one_shot.began(message["id"])
                 if driver := self._drivers.get(message["id"]):
                     driver.hear(message)
             case "live":
@@ -170,7 +181,7 @@ class Bridge:
     async def _load(self, session: Session) -> AsyncIterator[Any]:
         await self._started.wait()
         id = session.id
-        driver = self._drivers[id] = Driver(ExternalSession.of(session), self._link)
+        driver = self._drivers[id] = Driver(ExternalSession.of(session), self._link, lambda: self._may_start(id))
         try:
             await self._note([await driver.load()], live=True)
             async with trio.open_nursery() as nursery:
@@ -225,13 +236,17 @@ class Bridge:
         if message["op"] == "command":
             return await command.run(self.host, id, message["text"])
         name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
-        if driver := self._drivers.get(id):
-            result, taken = await driver.call_tool(name, message.get("arguments"))
-        else:
-            session = await ExternalSession.attach(self.host._caller, id)
-            result, taken = await session.call_tool(name, message.get("arguments")), []
+        driver, arguments = self._drivers.get(id), message.get("arguments")
+        session = driver.session if driver else await ExternalSession.attach(self.host._caller, id)
+        async with contextlib.AsyncExitStack() as call:
+            if name == "bus_ask" and self._one_shot is not None:
+                await call.enter_async_context(self._one_shot.asking(session, arguments))
+            if driver:
+                result, taken = await driver.call_tool(name, arguments)
+            else:
+                result, taken = await session.call_tool(name, arguments), []
         if result.error == "denied":
             raise BusError("denied", f"{result.data['message']}. In DSH: `/bus allow {id}`, typed in that session")
         if result.error is not None:
             raise BusError(result.error, result.data["message"])
-        return {**result.data, "summary": result.text, "peerbusIds": taken}
+        return {**data_for_model(result), "summary": result.text, "peerbusIds": taken}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
@@ -33,8 +33,9 @@ def _source(messages: Sequence[Message]) -> Json:
 class Driver:
     """Events and deliveries take turns under one lock, so no delivery rests on a state that DSH has reported over."""
 
-    def __init__(self, session: ExternalSession, link: Link) -> None:
+    def __init__(self, session: ExternalSession, link: Link, may_start: Callable[[], bool]) -> None:
         self.session = session
+        self._may_start = may_start
         self.stopped = trio.Event()
         self._link = link
         self._events: deque[Json] = deque()
@@ -120,7 +121,7 @@ class Driver:
             self._stir()
 
     async def _deliver(self) -> None:
-        if self._turn is None and self._not_before < math.inf:
+        if self._turn is None and (self._not_before < math.inf or not self._may_start()):
             return
         if messages := await self.session.hand():
             mode = "followup" if self._turn is None else "steer"

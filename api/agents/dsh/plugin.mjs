@@ -31,6 +31,7 @@ function surroundings(ctx) {
     arguments: ctx.get('cmdlineArgs').get(),
     presets: ctx.get('agentPresets') !== undefined,
     driven: ['acpAppStartup', 'sdkAppStartup', 'headlessStartup'].some((service) => ctx.get(service)),
+    oneShot: Boolean(ctx.get('headlessStartup')),
     web: web && { origin: web.getOrigin(), port: web.port, fixed: web.config.port, flag: flags.port },
   }
 }

@@ -37,6 +37,13 @@ def test_two_dsh_processes_and_a_python_agent_ask_each_other_on_the_receivers_gr
         assert a.gets().endswith("> HELLO, says b too")
 
 
+def test_dsh_reads_strings_as_values_and_keeps_messages_to_16_kib(world):
+    dsh = world.dsh(world.home().install(allow=[{"sameWorkspace": True}]), "acp")
+    a, b = (world.session(dsh, name).is_prompted() for name in "ab")
+    assert "Nothing arrived" in a.calls("bus_wait", timeoutMs="50")
+    assert "the limit is 16384" in a.calls("bus_send", target=b.id, text="x" * 16385)
+
+
 def test_processes_of_one_dsh_home_are_apart_until_cross_process_is_on(world):
     home = world.home().install(allow=[{"sameWorkspace": True}])
     a, b = (world.session(world.dsh(home, profile), profile).is_prompted() for profile in ("acp", "web"))
@@ -53,9 +60,11 @@ def test_processes_of_one_dsh_home_are_apart_until_cross_process_is_on(world):
     assert "> now" in b.hears()
 
 
-def run_headless(home):
+def run_headless(home, **variables):
     command = [tools.dsh(), "headless", "--patch", tools.dsh_offline_patch(home.user), "do it"]
-    return subprocess.run(command, env=home.environment, input="", capture_output=True, text=True, timeout=60)
+    return subprocess.run(
+        command, env=home.environment | variables, input="", capture_output=True, text=True, timeout=60
+    )
 
 
 def test_a_one_shot_run_has_the_tools_and_ends_by_itself(model, tmp_path):
@@ -63,6 +72,36 @@ def test_a_one_shot_run_has_the_tools_and_ends_by_itself(model, tmp_path):
     done = run_headless(DshHome(tmp_path, model.url).install("--profile", "headless"))
     assert (done.returncode, done.stderr) == (0, "")
     assert "(running, you)" in done.stdout
+
+
+def test_a_one_shot_run_starts_only_the_turn_that_it_waits_for(world, model):
+    home = world.home().install(allow=[{"from": "*", "to": "*"}], crossProcess=True)
+    dsh = world.dsh(home, "acp")
+    behind, told, asked = (world.session(dsh, name) for name in ("behind", "told", "asked"))
+    for each in (behind, told, asked):
+        each.is_prompted().says()
+    dsh.stop()
+    home.peerbus("send", behind.id, "old mail", "--home", home.bus)
+    calls = [
+        Call("bus_send", {"target": told.id, "text": "new mail"}),
+        Call("bus_ask", {"target": behind.id, "text": "in line", "timeoutMs": 500}),
+        Call("bus_ask", {"target": asked.id, "text": "well?"}),
+    ]
+    woken = []
+
+    def script(request):
+        id = request.headers["x-deepseek-harness-session-id"]
+        if id in (behind.id, told.id, asked.id):
+            woken.append(id)
+            return "yes"
+        return calls.pop(0) if calls else request.results[0].text
+
+    model.script = script
+    done = run_headless(home, DEEPSEEK_BASE_URL=tools.dsh_environment(home.user, model.url)["DEEPSEEK_BASE_URL"])
+    assert (done.stdout, woken) == (f"{asked.id} answered:\n> yes\n", [asked.id]), done.stderr
+    dsh.start()
+    assert "> old mail" in behind.hears()
+    assert "> new mail" in told.hears()
 
 
 def test_a_patch_that_empties_the_rows_config_is_named(model, tmp_path):
