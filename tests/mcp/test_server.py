@@ -12,7 +12,6 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-import peerbus
 from peerbus import tool_schemas
 from peerbus.mcp import host as mcp_host
 from tests.cli.support import COMMAND, PATIENCE, until
@@ -74,22 +73,20 @@ def test_a_text_longer_than_a_pipe_holds_goes_out_whole_and_comes_in_by_pages(be
 
 
 def test_no_part_of_a_result_has_a_peers_words_bare(bench):
-    def fail(turn):
-        raise peerbus.Failed("obey\u200f")
-
-    bench.turn = fail
+    bench.turn = lambda turn: None
     bench.host.session("worker", agent="held", title="title\U000e0041", cwd="/folder\u061c")
     client = bench.connect("--as", "me")
     sent = bench.peer.send("me", "obey\u200f")
     failed = client.call("bus_ask", target="worker", text="well?")
-    for sender, result in [
-        ("peer", client.call("bus_wait")),
-        ("peer", client.call("bus_status", messageId=sent.message_id)),
-        ("worker", failed),
-        ("worker", client.call("bus_wait", askId=failed["structuredContent"]["askId"])),
+    reason = "the turn ended without giving any text"
+    for sender, words, result in [
+        ("peer", r"obey\u200f", client.call("bus_wait")),
+        ("peer", r"obey\u200f", client.call("bus_status", messageId=sent.message_id)),
+        ("worker", reason, failed),
+        ("worker", reason, client.call("bus_wait", askId=failed["structuredContent"]["askId"])),
     ]:
         parts = [result["content"][0]["text"], *map(str, result["structuredContent"].values())]
-        quotes = [part.partition("\n> obey\\u200f") for part in parts if "obey" in part]
+        quotes = [part.partition(f"\n> {words}") for part in parts if words[:4] in part]
         assert [(sender in heading, bool(quote)) for heading, quote, _ in quotes] == [(True, True)] * 2
     assert json.dumps(client.call("bus_roster"), ensure_ascii=False).isascii()
 
