@@ -7,7 +7,6 @@ a read cannot be cancelled, so a signal would have to wait for the client's next
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -50,7 +49,7 @@ def _write_blocking(data: bytes) -> None:
 async def files(on_written: Callable[[str], None]) -> AsyncIterator[tuple[Any, Any]]:
     """The arguments for the SDK's `stdio_server`. `on_written` gets each line that has left whole."""
     if sys.platform == "win32":  # its inherited pipes can only be used by a thread, so the SDK does the reading
-        yield None, _Output(functools.partial(trio.to_thread.run_sync, _write_blocking), on_written)
+        yield None, _Output(lambda data: trio.to_thread.run_sync(_write_blocking, data), on_written)
         return
     async with (
         trio.lowlevel.FdStream(os.dup(0)) as incoming,
