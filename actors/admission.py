@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from peerbus.actors import stopped_chains
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Claim, Committed, Stale
 from peerbus.actors.domain.records import TargetState
@@ -21,6 +22,16 @@ Arrival = tuple[Cleared, TargetState, Reply[Any] | None]
 MAX_BATCH = 128  # messages: the store's lock is then held for two or three milliseconds
 
 
+def check(bus: Bus, cleared: Cleared) -> inbox.Facts:
+    """The last checks, inside the transaction."""
+    try:
+        return inbox.check(bus.db, cleared)
+    except BusError as error:
+        if error.code == "chain-limit" and cleared.post.tries:  # a first try is not refused, but decided anew
+            stopped_chains.record(bus.home, cleared.post.sender.id, cleared.target.id)
+        raise
+
+
 def commit(bus: Bus, key: int, arrivals: Sequence[Arrival], *, may_start: bool) -> Claim | None:
     """Admit each message or refuse it, answer its sender, and return the turn that this begins, if any."""
     results: list[Committed | BusError | Stale] = []
@@ -28,7 +39,7 @@ def commit(bus: Bus, key: int, arrivals: Sequence[Arrival], *, may_start: bool) 
     with bus.db as db:
         for cleared, via, _ in arrivals:
             try:  # a refusal comes before any write, so the others are not touched by it
-                facts = inbox.check(db, cleared)
+                facts = check(bus, cleared)
                 startable = may_start and not (cleared.target.held or cleared.target.external)
                 committed, begun = inbox.admit(
                     db, cleared, facts, "remote" if cleared.post.deadline else via, claim=startable and claim is None

@@ -8,8 +8,8 @@ from peerbus.actors import lookups
 from peerbus.actors import messages as m
 from peerbus.actors.base import BusActor, Handlers, log
 from peerbus.actors.census import Census
-from peerbus.actors.directory import MAX_CANDIDATES, ambiguous
-from peerbus.actors.domain import checks, rules
+from peerbus.actors.directory import ambiguous
+from peerbus.actors.domain import addresses, checks, rules
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Peer
 from peerbus.actors.domain.records import Grant, Revoked
@@ -103,11 +103,14 @@ class Allowlist(BusActor):
 
     def _party(self, address: str) -> Peer:
         peer = lookups.exact(self.db, address)
-        found = [peer] if peer else sessions.starting_with(self.db, address, MAX_CANDIDATES + 1)
+        if peer is not None:
+            return peer
+        longer = sessions.starting_with(self.db, address)
+        found = [peer for peer in longer if addresses.abbreviates(address, peer.id)]
         if len(found) > 1:
             raise ambiguous(address, [peer.id for peer in found])
         if not found:
-            raise lookups.unknown(address)
+            raise lookups.unknown(address, addresses.near(address, (peer.id for peer in longer)))
         return found[0]
 
     def _policy(self, sender_app: str | None, target: Peer) -> Policy:

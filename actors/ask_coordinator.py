@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 from peerbus.actors import lookups
 from peerbus.actors import messages as m
 from peerbus.actors.base import BusActor, Handlers
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import Committed, Filter, Taken, Who
 from peerbus.actors.domain.records import Answer, Message, Replied
@@ -137,7 +137,12 @@ class AskCoordinator(BusActor):
         except database.Busy:
             raise
         except (BusError, *database.Failure) as error:
-            self._give_up(waiter).fail(error if isinstance(error, BusError) else database.failed(error))
+            failure = error if isinstance(error, BusError) else database.failed(error)
+            if failure.code == "store-failed" and waiter.posting is not None and waiter.deadline is not None:
+                # Its question is committed, and an error would say that nothing was queued.
+                self._give_up(waiter).set(Result(_pending(waiter.posting.result(), waiter.who)))
+            else:
+                self._give_up(waiter).fail(failure)
 
     def _try(self, waiter: _Waiter) -> None:
         """Take the waiter's message, or else see that it has its row."""
@@ -196,6 +201,7 @@ class AskCoordinator(BusActor):
 
     def _hand_over(self, waiter: _Waiter, taken: Taken) -> None:
         value: Answer | Message
+        taken = taken._replace(reason=failures.seen_by(waiter.who, taken.reason))
         if waiter.posting is None:
             value = rows.message(taken)
         else:

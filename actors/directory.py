@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Literal
 
 from peerbus.actors.census import Census
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import addresses, ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import Peer
 from peerbus.actors.domain.records import RosterRow
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
 
 MAX_CANDIDATES = 10  # named in an `ambiguous-target`
+_COMPARED = 50  # ids of each neighbourhood that are compared with an unknown address
 
 
 def ambiguous(address: str, candidates: list[str]) -> BusError:
@@ -51,20 +52,28 @@ class Directory:
         self._homes: dict[tuple[str | None, ...], tuple[Scope, str | None, bool, bool]] = {}
 
     def resolve(self, address: str) -> str:
-        """The one visible session with this id prefix, or else with this title."""
-        searches = [self._listing().titled(address)]
-        if ids.is_session_id(address):
-            searches.insert(0, self._candidates(self._listing(address, address + END)))
-        for rows in searches:
+        """The one visible session whose id this abbreviates, or else with this title."""
+        for rows in (self._abbreviated(address), self._listing().titled(address)):
             found = [row.id for row in itertools.islice(self._visible(rows), MAX_CANDIDATES + 1)]
             if len(found) > 1:
                 raise ambiguous(address, found)
             if found:
                 return found[0]
-        raise BusError(
-            "unknown-target",
-            f"no session that you may see has {shown(address)} as its id, id prefix or title; check the roster",
-        )
+        problem = f"no session that you may see has {shown(address)} as its id or title"
+        raise addresses.unknown(problem, self._near(address), "check the roster")
+
+    def _starting_with(self, prefix: str) -> Iterator[Row]:
+        return self._candidates(self._listing(prefix, prefix + END))
+
+    def _abbreviated(self, address: str) -> Iterator[Row]:
+        if ids.is_session_id(address) and addresses.could_abbreviate(address):
+            yield from (row for row in self._starting_with(address) if addresses.abbreviates(address, row[0]))
+
+    def _near(self, address: str) -> list[str]:
+        """A home can have very many sessions, so only the first few that start like the address are compared."""
+        prefixes = {address, address[:-2], ""} if ids.is_session_id(address) else {""}
+        pages = (itertools.islice(self._visible(self._starting_with(prefix)), _COMPARED) for prefix in prefixes)
+        return addresses.near(address, (row.id for page in pages for row in page if not row.you))
 
     def sender(self, address: str) -> str:
         """Whom a wait names. Those who have written to the caller count as visible, and a full id need not exist."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from peerbus.actors import lookups
@@ -9,7 +10,7 @@ from peerbus.actors import messages as m
 from peerbus.actors.census import Census
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, disposed, shown
-from peerbus.actors.domain.mail import Peer, Profile, Stale, Who
+from peerbus.actors.domain.mail import USER, Peer, Profile, Stale, Who
 from peerbus.actors.session_proxy import SessionProxy
 from peerbus.actors.store import ownership, sessions, turns
 from peerbus.actors.store.database import Look
@@ -35,10 +36,12 @@ def start(router: Router, peer: Peer) -> ActorRef:
     return proxy
 
 
-def redirect(bus: Bus, message: object, reply: Reply[Any] | None, failure: BusError | None = None) -> None:
-    """Deal with mail for a proxy that has gone, or whose load ended in `failure`."""
+def redirect(
+    bus: Bus, message: object, reply: Reply[Any] | None, failure: Callable[[Who], BusError] | None = None
+) -> None:
+    """Deal with mail for a proxy that has gone, or whose load failed. `failure` words that for a caller."""
     if failure is not None and reply is not None and isinstance(message, Cleared | m.Resume | m.Opened):
-        reply.fail(failure)
+        reply.fail(failure(USER if isinstance(message, m.Opened) else message.post.sender))
     elif isinstance(message, Cleared | m.Resume):
         bus.turn_back(message.post, Stale(), reply)
     elif isinstance(message, m.Opened):

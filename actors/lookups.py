@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import addresses, ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import Peer, Who
 from peerbus.actors.store import receipts, sessions
@@ -36,8 +37,8 @@ def active(peer: Peer | None, who: Who) -> Peer:
     return peer
 
 
-def unknown(id: str) -> BusError:
-    return BusError("unknown-target", f"there is no session {shown(id)}; check the id, or create it first")
+def unknown(id: str, suggested: Sequence[str] = ()) -> BusError:
+    return addresses.unknown(f"there is no session {shown(id)}", suggested, "check the id, or create it first")
 
 
 def own(bus: Bus, peer: Peer) -> Peer:

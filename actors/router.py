@@ -5,15 +5,16 @@ Loading and managing sessions is in `lifecycle`, and its periodic work is in `up
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from typing import Any, ClassVar, NamedTuple
 
-from peerbus.actors import external, lifecycle, lookups, upkeep
+from peerbus.actors import admission, external, lifecycle, lookups, upkeep
 from peerbus.actors import messages as m
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.census import Census
 from peerbus.actors.directory import Directory
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.mail import NOTE, Committed, Peer, Post, Stale
 from peerbus.actors.domain.records import Message, Receipt
@@ -129,13 +130,13 @@ class Router(BusActor):
             raise BusError("target-busy", f"{refusal}; turn it on in both")
         if routed.elsewhere is None:
             with self.db as db:
-                inbox.check(db, cleared)
+                admission.check(bus, cleared)
                 if bus.proxy(target.id) is None and not sessions.own(db, target.key, bus.name, pinned=False):
                     raise Stale
             self.forward(bus.proxy(target.id) or lifecycle.start(self, target), m.Resume(cleared.post, cleared))
             return None
         with self.db as db:
-            facts = inbox.check(db, cleared)
+            facts = admission.check(bus, cleared)
             committed, _ = inbox.admit(db, cleared, facts, "stored", note=routed.elsewhere, unchecked=True)
             waits.rouse(db, target.key)
         return committed
@@ -183,7 +184,8 @@ class Router(BusActor):
     def _status(self, message: m.Status) -> Receipt:
         if not message.who.key and not lookups.is_own_input(self.bus, message.message):
             return Receipt("unknown")
-        return receipts.receipt(self.db, message.who.key, message.message)
+        receipt = receipts.receipt(self.db, message.who.key, message.message)
+        return dataclasses.replace(receipt, reason=failures.seen_by(message.who, receipt.reason))
 
     def _steering(self, message: m.Steering) -> list[Message]:
         proxy = self.bus.proxy(message.who.id)

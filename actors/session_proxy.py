@@ -9,6 +9,7 @@ from peerbus.actors import admission
 from peerbus.actors import messages as m
 from peerbus.actors.agents import Calling, Closed, Ended, Loaded, Worker
 from peerbus.actors.base import BusActor, Handlers
+from peerbus.actors.domain import failures
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import STEER, Claim, Ending, Profile, Stale, Who
 from peerbus.actors.domain.records import Message, TargetState
@@ -103,7 +104,7 @@ class SessionProxy(BusActor):
         if report.failure is None:
             self.bus.runtime.post(self._begin)
             return
-        error = BusError("resume-failed", f"{self.who.id} could not be loaded: {report.failure}; fix it and retry")
+        error = functools.partial(failures.not_loaded, self.who.id, report.failure)
         self.ref.dead_letters = functools.partial(self.bus.redirect, failure=error)
         self._leave(failed=True)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         Sent,
     )
     from peerbus.actors.domain.rules import Allow, SameWorkspace
+    from peerbus.agent_errors import CutOff, Failed
     from peerbus.blocking import SyncSession, SyncTurn
     from peerbus.blocking_host import SyncHost, open_host_sync
     from peerbus.host import Host, open_host
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from peerbus.session import Session
     from peerbus.tools import ToolResult
     from peerbus.turn import Turn
-    from peerbus.worker import CutOff
 else:
     __getattr__ = lazy.exports(
         __name__,
@@ -35,6 +35,7 @@ else:
             "actors.domain.framing": "frame",
             "actors.domain.records": "Answer Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
+            "agent_errors": "CutOff Failed",
             "blocking": "SyncSession SyncTurn",
             "blocking_host": "SyncHost open_host_sync",
             "host": "Host open_host",
@@ -42,7 +43,6 @@ else:
             "session": "Session",
             "tools": "ToolResult",
             "turn": "Turn",
-            "worker": "CutOff",
         },
     )
 
@@ -51,6 +51,7 @@ __all__ = [
     "Answer",
     "BusError",
     "CutOff",
+    "Failed",
     "Grant",
     "Host",
     "Message",

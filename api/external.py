@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from peerbus.actors import external
 from peerbus.actors import messages as m
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.mail import Ending, Inbox
 from peerbus.actors.domain.records import Message
 from peerbus.caller import Caller
@@ -25,7 +25,6 @@ from peerbus.handover import handing_over
 from peerbus.session import Session
 from peerbus.supervision import Reply
 from peerbus.tools import ToolResult
-from peerbus.worker import as_reason
 
 if TYPE_CHECKING:
     from peerbus.actors.store.sessions import Details
@@ -85,11 +84,17 @@ class ExternalSession(Session):
         turn: int = await self._step(external.begin, None if number is None else checks.count(number, "turn"))
         return turn
 
-    async def end_turn(self, text: str | None = None, *, failure: str | None = None, cancelled: bool = False) -> None:
-        """`text` answers the turn's question, if that is its only open one."""
+    async def end_turn(
+        self, text: str | None = None, *, failure: str | None = None, public: bool = False, cancelled: bool = False
+    ) -> None:
+        """`text` answers the turn's question, if that is its only open one.
+
+        A peer reads `failure` only if it is `public`, since a client's own error text can hold secrets.
+        """
+        if failure and not public:
+            failure = f"{failures.IN_CLIENT}: {failure}"
         failure = failure or ("cancelled" if cancelled else None)
-        reason = failure and as_reason(failure)
-        await self._step(external.end, Ending(text, reason), cancelled)
+        await self._step(external.end, Ending(text, failure and failures.storable(failure)), cancelled)
 
     async def hand(self) -> tuple[Message, ...]:
         """Reserve what the client should get now: steers in mid-turn, else one turn's mail, else nothing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import inspect
 import queue
 import threading
@@ -10,9 +11,9 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from peerbus import agent_errors
 from peerbus.actors.agents import Calling, Loaded, Report
-from peerbus.actors.base import log
-from peerbus.actors.domain import checks
+from peerbus.actors.domain import checks, failures
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.mail import Profile
 from peerbus.blocking import SyncSession
@@ -20,8 +21,9 @@ from peerbus.caller import Caller
 from peerbus.session import Session
 from peerbus.supervision import Reply
 from peerbus.supervision.supervisor import is_async
-from peerbus.supervision.tasks import Cancelled, Task
-from peerbus.worker import FunctionWorker, TurnFunction, describe
+from peerbus.supervision.tasks import Cancelled, Task, ctrl_c_in, open_to_ctrl_c
+from peerbus.turn import TurnData
+from peerbus.worker import FunctionWorker, TurnFunction
 
 if TYPE_CHECKING:
     from peerbus.actors.bus import Bus
@@ -38,7 +40,8 @@ def per_session(factory: Factory) -> PerSession:
     """An agent with resources: `factory(session)` is a context manager that yields the turn function.
 
     It is entered when the session loads, and left on release, crash and close. An async one runs on
-    the host's loop. A plain one gets a thread, which also runs its turns if they are plain.
+    the host's loop. A plain one gets a thread, which also runs its turns if they are plain. Each turn sees
+    the context variables that it has set.
     """
     if not callable(factory):
         raise checks.invalid(f"per_session takes a function that returns a context manager, not {shown(factory)}")
@@ -72,6 +75,7 @@ class PerSessionWorker(FunctionWorker):
         self._factory = factory
         self._session = _EitherSession(bus, profile, self._calling)
         self._let_go: Reply[None] = Reply()
+        self._variables = contextvars.Context()  # as the factory had them when it yielded
 
     def _calling(self) -> None:
         if not self._entered:
@@ -83,7 +87,8 @@ class PerSessionWorker(FunctionWorker):
             context = self._factory(self._session)
             if isinstance(context, AbstractAsyncContextManager):
                 self._holder = self.bus.runtime.spawn_native(
-                    lambda: self._hold(context), lambda _, error: self.bus.runtime.post(self._left, error)
+                    lambda: open_to_ctrl_c(self._hold, context),
+                    lambda _, error: self.bus.runtime.post(self._left, error),
                 )
             elif isinstance(context, AbstractContextManager):
                 jobs = self._jobs = queue.SimpleQueue()
@@ -98,7 +103,7 @@ class PerSessionWorker(FunctionWorker):
 
     async def _hold(self, context: AbstractAsyncContextManager[TurnFunction]) -> None:
         async with context as function:
-            self._enter(function)
+            self._enter(function, contextvars.copy_context())
             await self._let_go.wait()
 
     def _hold_in_thread(
@@ -109,18 +114,25 @@ class PerSessionWorker(FunctionWorker):
         error = None
         try:
             with context as function:
-                self.bus.runtime.post(self._enter, function)
+                self.bus.runtime.post(self._enter, function, contextvars.copy_context())
                 for job in iter(jobs.get, None):
                     job()
         except BaseException as raised:
             error = raised
         self.bus.runtime.post(self._left, error)
 
-    def _enter(self, function: TurnFunction) -> None:
+    def _enter(self, function: TurnFunction, variables: contextvars.Context) -> None:
         self._entered = True
+        self._variables = variables
         self._function, self._is_async = function, is_async(function)
-        problem = None if callable(function) else f"its factory yielded {shown(function)}, not a turn function"
+        kind = type(function).__name__  # not its repr, which peers would read
+        problem = None if callable(function) else f"its factory yielded a {kind}, not a turn function"
         self._report(Loaded(self, problem))
+
+    def _call(self, turn: TurnData) -> Any:
+        for variable, value in self._variables.items():
+            variable.set(value)
+        return super()._call(turn)
 
     def _start_thread(self, work: Callable[[], None]) -> None:
         super()._start_thread(work) if self._jobs is None else self._jobs.put(work)
@@ -129,10 +141,17 @@ class PerSessionWorker(FunctionWorker):
         self._holding = False
         for caller in self._session.callers:
             caller.dispose()
-        if error is not None and not (self._closing and (isinstance(error, Cancelled) or not self._entered)):
-            log.error("the factory of %s raised", self.profile.who.id, exc_info=error)
+        if self._holder is not None and (ctrl_c := ctrl_c_in(error)):
+            self._interrupt_program(ctrl_c)
+            if not self._closing:
+                return  # the host closes this worker next, and its callers hear of that and of no failure
+        elif error is not None and not (self._closing and (isinstance(error, Cancelled) or not self._entered)):
+            agent_errors.log(f"the factory of {self.profile.who.id} raised", error)
         if not self._closing:
-            self._report(Loaded(self, describe(error) if error else "its factory ended by itself"))
+            why = (
+                "its factory ended by itself" if error is None else agent_errors.reason(failures.FACTORY_RAISED, error)
+            )
+            self._report(Loaded(self, why))
         elif self._turn is None:
             self._wind_down()
 

@@ -75,11 +75,11 @@ class Session(Details):
         key: str | None = None,
         supersede: bool = False,
     ) -> Sent:
-        """Commit a message for `target`: an id, an id prefix or a title.
+        """Commit a message for `target`: an id, the start of a random id, or a title.
 
         A `followup` gets a turn of its own, a `steer` joins the running one, and a `note` rides with
-        the next. Repeating a `key` returns the first result. `supersede` replaces your newest
-        unclaimed message there.
+        the next. Repeating a `key` with the same text returns the first result. `supersede` replaces
+        your newest unclaimed message there.
         """
         return await self._caller.send(self._profile.who, target, text, mode, key, supersede, by_model=self._by_model)
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import inspect
 import threading
-import traceback
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from peerbus import agent_errors
 from peerbus.actors.agents import Closed, Ended, Loaded, Report
-from peerbus.actors.base import log
+from peerbus.actors.domain import failures
 from peerbus.actors.domain.mail import Claim, Ending, Profile
+from peerbus.agent_errors import CutOff
+from peerbus.agent_errors import describe as describe
 from peerbus.blocking import SyncTurn
 from peerbus.caller import Caller
-from peerbus.supervision.tasks import Cancelled, Task
+from peerbus.supervision.tasks import Cancelled, Task, ctrl_c_in, open_to_ctrl_c
 from peerbus.turn import Turn, TurnData
 
 if TYPE_CHECKING:
@@ -25,26 +27,9 @@ TurnFunction = Callable[[Any], Any]
 
 current_turn: ContextVar[TurnData | None] = ContextVar("peerbus turn", default=None)
 
-_MAX_REASON = 1000  # characters of an exception that its asker gets; the log has the rest
-
 # A turn's thread may outlive its host. The next host in this process must not run the session beside it.
 _running: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
 _running_guard = threading.Lock()
-
-
-class CutOff(Exception):
-    """Raise this from an agent whose backend died under it: the turn runs again, up to `max_attempts` times."""
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return as_reason("".join(traceback.format_exception_only(error)).strip())
-
-
-def as_reason(text: str) -> str:
-    """Short, and valid Unicode, so that the store takes it."""
-    return text[:_MAX_REASON].encode(errors="backslashreplace").decode()
 
 
 class FunctionWorker:
@@ -81,7 +66,7 @@ class FunctionWorker:
         caller = Caller(self.bus, blocking=not self._is_async)
         if self._is_async:
             turn = self._turn = Turn(caller, self.profile, claim)
-            self._task = runtime.spawn_native(lambda: self._call(turn), self._on_end)
+            self._task = runtime.spawn_native(lambda: open_to_ctrl_c(self._call, turn), self._on_end)
         else:
             sync_turn = self._turn = SyncTurn(caller, self.profile, claim)
             self._start_thread(lambda: self._in_thread(sync_turn))
@@ -114,14 +99,18 @@ class FunctionWorker:
         turn, self._turn, self._task = self._turn, None, None
         assert turn is not None
         ending = None
-        if isinstance(error, KeyboardInterrupt) and self._is_async:
-            self.bus.paused = True
-            self.bus.runtime.interrupt(error)  # Ctrl-C landed in the agent, and was meant for the program
+        if self._is_async and (ctrl_c := ctrl_c_in(error)):
+            self._interrupt_program(ctrl_c)
         elif not turn._caller.disposed and not isinstance(error, Cancelled | CutOff):
             ending = self._ending(turn, value, error)
         self._report(Ended(self, turn.number, ending))
         if self._closing:
             self._wind_down()
+
+    def _interrupt_program(self, ctrl_c: KeyboardInterrupt) -> None:
+        """Ctrl-C landed in the agent, and was meant for the program."""
+        self.bus.paused = True
+        self.bus.runtime.interrupt(ctrl_c)
 
     def _ending(self, turn: TurnData, value: object, error: BaseException | None) -> Ending:
         if error is None and (value is None or isinstance(value, str)):
@@ -131,8 +120,8 @@ class FunctionWorker:
             error = TypeError("the agent returned a coroutine; make it an `async def`, and await that")
         if error is None:
             return Ending(None, None, turn._saved, type(value).__name__)
-        log.error("turn %d of %s failed", turn.number, self.profile.who.id, exc_info=error)
-        return Ending(None, f"the turn raised {describe(error)}", turn._saved)
+        agent_errors.log(f"turn {turn.number} of {self.profile.who.id} failed", error)
+        return Ending(None, agent_errors.reason(failures.TURN_RAISED, error), turn._saved)
 
     def cancel(self) -> None:
         if self._turn is not None and not self._turn._caller.disposed:

@@ -10,8 +10,6 @@ trap 'peerbus stop >&2 && rm -rf "$PEERBUS_HOME"' EXIT
 trap 'exit 1' HUP INT TERM
 
 cat > "$PEERBUS_HOME/config.toml" <<'TOML'
-max_message_bytes = 1_000_000
-
 [[allow]]
 from = "cli"
 to = "reviewer"

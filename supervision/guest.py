@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import os
 import signal
 import threading
-from collections.abc import AsyncIterator
-from typing import TypeVar
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
 
 import trio
 
@@ -62,6 +63,32 @@ async def trio_guest() -> AsyncIterator[asyncio.AbstractEventLoop]:
         if not guest.users and guest.pid == os.getpid():
             guest.leave.set()
             await outlast(guest.left)
+
+
+class WatchedTask(asyncio.Task[None]):
+    """A task that knows whether it was cancelled from outside, as when its loop shuts down.
+
+    A timeout or task group that its own code left open cancels it too. Their callbacks run in
+    copies of the task's context, which tells the two apart.
+    """
+
+    stopped = False
+
+    def __init__(
+        self, coroutine: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop, context: contextvars.Context
+    ) -> None:
+        # One variable for each task, since a task may be given the values of another's variables.
+        self._inside: contextvars.ContextVar[bool] = contextvars.ContextVar("peerbus task", default=False)
+        context.run(self._inside.set, True)
+        super().__init__(coroutine, loop=loop, name="peerbus", context=context)
+
+    def cancel(self, msg: object = None) -> bool:
+        self.stopped = self.stopped or not self._inside.get()
+        return super().cancel(msg)
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.cancel()
 
 
 class CancelScope:

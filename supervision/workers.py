@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import trio
 from peerbus.supervision.child import ChildRef
 from peerbus.supervision.errors import ProcessFailed
 from peerbus.supervision.runtime import log
-from peerbus.supervision.tasks import Cancelled, Task
+from peerbus.supervision.tasks import Cancelled, Task, ctrl_c_in, open_to_ctrl_c
 from peerbus.supervision.timers import Timer
 
 
@@ -25,9 +26,12 @@ class TaskRef(ChildRef):
     _task: Task | None = None
     _timeout: Timer | None = None
     _reason: BaseException | None = None
+    _interrupted = False  # Ctrl-C ended its task, and it waits to be stopped with the rest of the tree
 
     def start(self) -> None:
         function = cast("Callable[..., Awaitable[object]]", self.spec.run)
+        if not self.spec.trio:  # the bus's own tasks are of the other kind, and must not be broken off
+            function = functools.partial(open_to_ctrl_c, function)
         spawn = self.runtime.spawn if self.spec.trio else self.runtime.spawn_native
         self._task = task = spawn(
             lambda: function(*self.spec.args), lambda _, error: self.runtime.post(self._end, task, error)
@@ -41,12 +45,21 @@ class TaskRef(ChildRef):
         self._reason = reason
         self._timeout = self.runtime.later(self.spec.shutdown, lambda: self._abandon(task))
         task.cancel()
+        if self._interrupted:
+            self._interrupted = False
+            self.runtime.post(self._end, task, None)
 
     def _abandon(self, task: Task) -> None:
         log.warning("%s ignored its cancellation for %g s", self.path, self.spec.shutdown)
         self._end(task, None)
 
     def _end(self, task: Task, error: BaseException | None) -> None:
+        if ctrl_c := ctrl_c_in(error):  # it was meant for the program
+            self.runtime.interrupt(ctrl_c)
+            if task is self._task and self.state != "stopping":
+                self._interrupted = True  # a restart could block the loop again
+                return
+            error = Cancelled()
         if task is self._task:
             self._task = None
             if self._timeout is not None:

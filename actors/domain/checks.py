@@ -43,6 +43,11 @@ def text(value: object, name: str = "text") -> tuple[str, int]:
         ) from None
 
 
+def mended(text: str) -> str:
+    """Valid Unicode: the halves of a surrogate pair are joined, and a lone one becomes U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def body(value: object, limit: int) -> tuple[str, int]:
     """Text or a list of parts, as one body. The blank lines that join parts do not count.
 
@@ -70,8 +75,8 @@ def label(value: object, name: str, limit: int = MAX_LABEL) -> str:
 
 def address(value: object) -> str:
     if isinstance(value, str) and not value.strip():
-        raise BusError("unknown-target", "the address is empty; give a session's id, id prefix or title")
-    return label(value, "an address (a session's id, id prefix or title)")
+        raise BusError("unknown-target", "the address is empty; give a session's id or title")
+    return label(value, "an address (a session's id or title)")
 
 
 def session_id(value: Any) -> str:

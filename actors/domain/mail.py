@@ -102,7 +102,10 @@ class Claim(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How a turn ended: with a `failure`, or else with its `text`, if any. `state` is None if unsaved."""
+    """How a turn ended: with a `failure`, or else with its `text`, if any. `state` is None if unsaved.
+
+    `failure` is the whole reason. `failures.for_peer` gives the part that a peer may see.
+    """
 
     text: str | None = None
     failure: str | None = None

@@ -65,7 +65,7 @@ class Settings:
     max_sends_per_window: int | None = _setting(None, _or_unset(_whole(1)), decides=True)
     rate_window: float = _setting(60, _SPAN, decides=True)
     max_pending_per_pair: int = _setting(1000, _whole(0), decides=True)
-    max_chain: int = _setting(0, _whole(0), decides=True)
+    max_chain: int = _setting(40, _whole(0), decides=True)
     max_attempts: int = _setting(3, _whole(1))
     roster_scope: str = _setting("allowed", _one_of("allowed", "all"))
     wait_timeout: float = _setting(60, _PAUSE)

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import FOLLOWUP, Ending, Taken
 from peerbus.actors.domain.records import AskStatus, Replied
@@ -33,10 +33,8 @@ def verdict(ending: Ending, max_bytes: int) -> Verdict:
     if not text or text.isspace():
         instead = f": its result has the type {ending.returned}" if ending.returned else ""
         return Verdict("failed", reason=f"the turn ended without giving any text{instead}")
-    try:
-        size = len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        return Verdict("failed", reason="the answer is not valid Unicode")
+    text = checks.mended(text)  # the turn is over, so nobody could correct one bad character
+    size = len(text) if text.isascii() else len(text.encode())
     if size > max_bytes:
         return Verdict("failed", reason=f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
     return Verdict("answered", text)

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import chains, ids
 from peerbus.actors.domain.mail import FIRST, NOTE, USER, Peer, Post
 from peerbus.actors.domain.settings import Settings
 from peerbus.actors.store import inbox, sessions, turns, waits
@@ -93,8 +93,18 @@ def lift(db: Database, peer: Peer, *, continued: bool) -> None:
 def notify(db: Database, peer: Peer, number: int, restart: str, text: str, *, wake: bool) -> None:
     post = Post(number, USER, peer.id, text, 0, "notice", FIRST if wake else NOTE, _KEY + restart)
     cleared = inbox.Cleared(post, None, peer, Settings(), None)
-    inbox.admit(db, cleared, inbox.check(db, cleared), "stored")
+    inbox.admit(db, cleared, inbox.check(db, cleared)._replace(chain=_chain_of_asking_turn(db, peer)), "stored")
     waits.rouse(db, peer.key)
+
+
+def _chain_of_asking_turn(db: Database, peer: Peer) -> int:
+    """The notice carries it on, or a loop with a restart in it would never end. Only a mailbox's waits wake it."""
+    found = db.all(
+        f"""SELECT chain, source, sender_id, lane < {NOTE} AND (?2 OR state != {RECEIVED}) FROM messages
+        WHERE target = ?1 AND turn = (SELECT turn FROM holds WHERE session = ?1)""",
+        (peer.key, peer.agent is None),
+    )
+    return chains.length([chains.Input(*row) for row in found])
 
 
 def delivery(db: Database, session: int, restart: str) -> Delivery | None:

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import chains, ids, keys
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import NOTE, Claim, Committed, Filter, Peer, Post, Stale
 from peerbus.actors.domain.records import Message, TargetState
@@ -57,12 +57,15 @@ def by_id(db: Database, number: int) -> Committed | None:
 
 def by_key(db: Database, post: Post, target: int) -> Committed | None:
     row = db.one(
-        f"SELECT {_RESULT}, kind FROM messages WHERE target = ? AND sender = ? AND key = ?",
+        f"SELECT {_RESULT}, kind, body FROM messages WHERE target = ? AND sender = ? AND key = ?",
         (target, post.sender.key, post.key),
     )
-    if row is not None and row[-1] != post.kind:
-        raise BusError("invalid-argument", f"that key belongs to an earlier {row[-1]}; choose another")
-    return None if row is None else Committed(*row[:-1])
+    if row is None:
+        return None
+    *result, kind, body = row
+    first = Committed(*result)
+    keys.check_repeat(post, first.id, kind, body)
+    return first
 
 
 def last_number(db: Database, sender: int, target: int) -> int:
@@ -99,7 +102,7 @@ def check(db: Database, cleared: Cleared) -> Facts:
             "wait until it has caught up, or use supersede",
         )
     if limits.max_chain:
-        facts = facts._replace(chain=_chain(db, sender.key, limits.max_chain))
+        facts = facts._replace(chain=chains.extend(_chain(db, sender.key), limits.max_chain))
     if post.waiter and facts.waiting:
         waits.refuse_cycle(db, sender.key, target.key)
     return facts
@@ -113,16 +116,15 @@ def _newest_plain(db: Database, sender: Peer, target: int) -> Row | None:
     )
 
 
-def _chain(db: Database, sender: int, limit: int) -> int:
-    sql = f"SELECT max(chain) FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {RUNNING} AND lane < {NOTE}"
-    chain: int = 1 + max(db.value(sql, (sender,)) or 0, db.value("SELECT chain FROM sessions WHERE key = ?", (sender,)))
-    if chain > limit:
-        raise BusError(
-            "chain-limit",
-            f"this would be message {chain} in a chain where each one woke the sender of the next, and "
-            f"max_chain is {limit}; finish here, and report to the user",
-        )
-    return chain
+def _chain(db: Database, session: int) -> int:
+    """The length of the chain that has led to a session's running turn, or to what a client's turn has waited for."""
+    found = db.all(
+        f"""SELECT chain, source, sender_id, state = {RUNNING} AND lane < {NOTE} FROM {INBOX}
+        WHERE target = ? AND {OPEN} AND state BETWEEN {RUNNING} AND {BORROWED}""",
+        (session,),
+    )
+    waited: int = db.value("SELECT chain FROM sessions WHERE key = ?", (session,))
+    return max(waited, chains.length([chains.Input(*row) for row in found]))
 
 
 def admit(

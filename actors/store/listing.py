@@ -4,6 +4,7 @@ import bisect
 import json
 from collections.abc import Iterator, Sequence
 
+from peerbus.actors.domain import addresses
 from peerbus.actors.store import sessions
 from peerbus.actors.store.database import Database, Row
 from peerbus.actors.store.schema import INBOX, OPEN, RUNNING
@@ -22,11 +23,15 @@ def few_are_owned(db: Database) -> bool:
 
 
 def correspondents(db: Database, session: int, address: str, limit: int) -> list[str]:
-    """Ids of those with this id prefix, or else title, who have written to `session`."""
+    """Ids of those who have written to `session`, and whose id the address abbreviates or else whose title it is."""
     sql = """SELECT id FROM sessions s WHERE {} AND EXISTS (SELECT 1 FROM messages WHERE target = ?2 AND sender = s.key)
-        ORDER BY id LIMIT ?3"""
-    found = db.all(sql.format(f"id > ?1 AND id < ?1 || '{END}'"), (address, session, limit))
-    return [id for (id,) in found or db.all(sql.format("folded_title = ?1"), (sessions.fold(address), session, limit))]
+        ORDER BY id"""
+    found = []
+    if addresses.could_abbreviate(address):
+        longer = db.all(sql.format(f"id > ?1 AND id < ?1 || '{END}'"), (address, session))
+        found = [id for (id,) in longer if addresses.abbreviates(address, id)]
+    found = found or [id for (id,) in db.all(sql.format("folded_title = ?1"), (sessions.fold(address), session))]
+    return found[:limit]
 
 
 class Listing:

@@ -43,9 +43,9 @@ def profile(db: Database, who: Who) -> Profile:
     return Profile(who, agent, title, cwd, bool(subagent), settings, binding)
 
 
-def starting_with(db: Database, prefix: str, limit: int) -> list[Peer]:
-    sql = f"SELECT {PEER} FROM sessions WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT ?2"
-    return [Peer(*row) for row in db.all(sql, (prefix, limit))]
+def starting_with(db: Database, prefix: str) -> list[Peer]:
+    sql = f"SELECT {PEER} FROM sessions WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id"
+    return [Peer(*row) for row in db.all(sql, (prefix,))]
 
 
 def save(db: Database, id: str, app: str | None, details: Details) -> Peer:

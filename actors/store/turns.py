@@ -1,7 +1,9 @@
 """Turns: claiming mail, ending, and running again after a cut-off."""
 
+import dataclasses
 from typing import NamedTuple
 
+from peerbus.actors.domain import failures
 from peerbus.actors.domain.mail import FIRST, NOTE, STEER, Claim, Peer
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store import answers, rows, sessions, waits
@@ -93,7 +95,13 @@ def in_lane(db: Database, key: int, lane: int) -> list[int]:
 def read(db: Database, numbers: list[int]) -> tuple[Message, ...]:
     """In order of arrival, except that a continuation comes first."""
     sql = f"SELECT {MESSAGE}, iif(m.lane = {FIRST}, 0, m.seq) FROM messages m WHERE id = ?"
-    return tuple(map(rows.message, sorted((db.all(sql, (number,))[0] for number in numbers), key=lambda row: row[-1])))
+    found = sorted((db.all(sql, (number,))[0] for number in numbers), key=lambda row: row[-1])
+    return tuple(_for_turn(rows.message(row)) for row in found)
+
+
+def _for_turn(message: Message) -> Message:
+    """Whoever has turns is a peer of the session whose answer failed."""
+    return dataclasses.replace(message, reason=failures.for_peer(message.reason)) if message.reason else message
 
 
 def inherit(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> None:

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 
-from peerbus.actors.domain import cycles
+from peerbus.actors.domain import chains, cycles
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.mail import FIRST, FOLLOWUP, NOTE, STEER, Filter, Taken
 from peerbus.actors.store import rows, sessions
@@ -121,8 +121,10 @@ def take(db: Database, session: int, number: int, turn: int | None, mailbox: boo
     kept = OWED if row[2] == "question" else RECEIVED
     now = rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
     if mailbox and running is not None:  # an external session, which gets all of its mail this way
-        sql = "UPDATE sessions SET chain = max(chain, (SELECT chain FROM messages WHERE id = ?)) WHERE key = ?"
-        db.run(sql, (number, session))
+        (found,) = db.all("SELECT chain, source, sender_id FROM messages WHERE id = ?", (number,))
+        taken = chains.Input._make((*found, True))
+        sql = "UPDATE sessions SET chain = iif(?, 0, max(chain, ?)) WHERE key = ?"
+        db.run(sql, (taken.starts_anew, taken.chain, session))
     return Taken._make((*row[:9], now))
 
 

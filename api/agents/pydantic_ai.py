@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -11,7 +12,6 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_core import to_json
 from pydantic_graph import End
-from trio.lowlevel import in_trio_task
 
 from peerbus.actors.domain import checks, framing
 from peerbus.actors.domain.errors import shown, suggestion
@@ -49,8 +49,10 @@ def bus_agent(
     _check_options(options)
 
     async def run_turn(turn: Turn) -> str | None:
-        if in_trio_task():
-            raise RuntimeError("pydantic-ai needs asyncio, and this host runs on trio")
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise RuntimeError("pydantic-ai needs asyncio, and this host runs on trio") from None
         arguments = {**options, **_check_options(per_turn(turn) if per_turn else {})}
         if tools:
             arguments["toolsets"] = [*(arguments.get("toolsets") or ()), await bus_toolset(turn.session)]

@@ -20,7 +20,7 @@ def test_a_turn_that_raises_in_another_host_fails_the_ask(pair):
     there.session("b", agent="echo")
     answer = here.session("a").ask("b", "raise")
     assert (answer.status, answer.text) == ("failed", None)
-    assert "as ordered" in answer.reason
+    assert answer.reason == "the turn raised ValueError"
 
 
 def test_an_ask_of_a_busy_remote_session_uses_the_shorter_wait_and_its_answer_comes_once(start):

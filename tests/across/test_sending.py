@@ -53,9 +53,9 @@ def test_the_largest_message_and_the_largest_answer_cross_the_link(start):
 
 def test_a_prefix_and_a_title_reach_another_hosts_session(pair):
     here, there = pair
-    a, box = here.session("a"), there.session("worker-1", title="The Shouter")
-    assert [a.send(address, address).target for address in ("work", "the shouter")] == ["worker-1"] * 2
-    assert drain(box) == ["work", "the shouter"]
+    a, box = here.session("a"), there.session("w-0123456789ab", title="The Shouter")
+    assert [a.send(address, address).target for address in ("w-0123", "the shouter")] == ["w-0123456789ab"] * 2
+    assert drain(box) == ["w-0123", "the shouter"]
 
 
 def test_a_key_that_two_hosts_repeat_at_once_delivers_once(start):
@@ -107,7 +107,7 @@ def test_a_load_that_fails_in_another_host_is_reported_and_queues_nothing(start,
         there.session("b", agent="broken")
     with refused("resume-failed") as caught:
         a.send("b", "hello")
-    assert "no model here" in caught.value.message
+    assert "its factory raised OSError;" in caught.value.message
     assert store.rows("SELECT id FROM messages") == []
 
 

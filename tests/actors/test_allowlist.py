@@ -86,7 +86,7 @@ async def test_a_session_that_leaves_a_workspace_loses_it_at_once(reopen, tmp_pa
 
 async def test_a_grant_opens_one_direction_and_its_revocation_holds_from_the_next_send(host, ann, bob):
     assert not await may(ann, "bob")
-    assert await host.allow("an", "bo") == Grant("ann", "bob", "grant")
+    assert await host.allow("ann", "bob") == Grant("ann", "bob", "grant")
     assert (await may(ann, "bob"), await may(bob, "ann")) == (True, False)
     assert await host.revoke("ann", "bob") == Revoked(True, False)
     assert not await may(ann, "bob")
@@ -111,8 +111,8 @@ async def test_grants_and_revocations_outlive_the_host(reopen):
         ("ann", "nobody", "unknown-target"),
         ("*", "bob", "unknown-target"),
         ("", "bob", "unknown-target"),
-        ("ann", "bo", "ambiguous-target"),
-        ("ann", "an", "self-send"),
+        ("ann", "bo", "unknown-target"),
+        ("ann", "ann", "self-send"),
         ("ann", None, "invalid-argument"),
     ],
 )

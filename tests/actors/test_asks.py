@@ -38,14 +38,13 @@ async def test_a_reply_reaches_only_the_asker_of_its_own_turn(ann, bob, worker, 
 @pytest.mark.parametrize(
     ("result", "reason"),
     [
-        (ValueError("no luck"), "ValueError: no luck"),
+        (ValueError("no luck"), "ValueError"),
         (SystemExit(3), "SystemExit"),
         (None, "text"),
         ("", "text"),
         (" \n", "text"),
         ({"answer": 42}, "dict"),
         ("€€!", "7 bytes"),
-        ("\ud800", "Unicode"),
     ],
     ids=ascii,
 )
@@ -55,6 +54,12 @@ async def test_a_turn_that_raises_or_gives_no_usable_text_fails_the_ask(ann, wor
     answer = await asking.result()
     assert (answer.status, answer.text, answer.turn) == ("failed", None, 1)
     assert reason in answer.reason
+
+
+async def test_a_bad_character_does_not_cost_a_finished_answer(ann, worker, puppet, begin):
+    asking = await begin(ann.ask("worker", "well?"))
+    await puppet.play("half \ud83d, whole \ud83d\ude00, é")
+    assert (await asking.result()).text == "half \ufffd, whole 😀, é"
 
 
 @with_settings(max_answer_bytes=6)
@@ -129,7 +134,7 @@ async def test_a_late_failure_is_an_answer_message_that_cannot_pass_for_an_answe
     await puppet.play(ValueError("no luck"))
     message = await ann.wait()
     assert (message.kind, message.ask_id, message.status, message.text) == ("answer", pending.ask_id, "failed", "")
-    assert "no luck" in message.reason
+    assert message.reason == "the turn raised ValueError"
 
 
 async def test_nobody_else_can_wait_for_or_give_the_answer_to_a_question(host, ann, bob):
@@ -174,7 +179,7 @@ async def test_asks_with_one_key_share_one_question_and_its_answer(ann, worker, 
 
 async def test_the_key_of_a_message_cannot_be_used_for_a_question(ann, bob):
     await ann.send("bob", "hello", key="k")
-    with refused("invalid-argument", "key"):
+    with refused("key-conflict", "is not a question"):
         await ann.ask("bob", "well?", key="k")
 
 

@@ -20,21 +20,59 @@ async def ids(session, **page):
 
 @pytest.mark.parametrize("stored", [False, True])
 async def test_an_address_is_an_id_or_else_a_prefix_or_else_a_title(host, ann, stored):
-    for id, title in {"build": None, "builder": "Straße", "tester": "build", "x": "test"}.items():
+    short, long = "b-0123456789ab", "b-0123456789abc"
+    for id, title in {short: None, long: "Straße", "t-abcdef012345": short, "x": "t-abcd"}.items():
         await host.session(id, title=title)
         if stored:
             await host.release(id)
-    addresses = ["build", "builde", "STRASSE", "test", "TEST"]
-    assert [await target(ann, address) for address in addresses] == ["build", "builder", "builder", "tester", "x"]
+    found = [await target(ann, address) for address in (short, "STRASSE", "t-abcd", "T-ABCD")]
+    assert found == [short, long, "t-abcdef012345", "x"]
 
 
-@pytest.mark.parametrize("address", ["team", "reviewer"])
-async def test_an_ambiguous_address_lists_its_candidates(host, ann, address):
-    for id in ("team-1", "team-2"):
-        await host.session(id, title="Reviewer")
-    with refused("ambiguous-target", "team-1, team-2") as caught:
+UUID = "0199a3f2-7c1e-4b6d-9e0a-5f8d2c4b1a37"
+
+
+@pytest.mark.parametrize(
+    ("id", "shortest"),
+    [
+        (UUID, "0199"),
+        (f"session-{UUID}", "session-0199"),
+        (f"feed{UUID.upper()}", "feed0199"),
+        ("session-0123456789ab", "session-0123"),
+        ("session-0123456789a", None),
+        ("ticket-12", None),
+        ("ticket-123456", None),
+        (f"{UUID}-reviewer", None),
+    ],
+)
+async def test_a_prefix_stands_only_for_a_random_id_and_reaches_into_its_random_part(host, ann, id, shortest):
+    await host.session(id)
+    for prefix in (id[:length] for length in range(1, len(id))):
+        if shortest and len(prefix) >= len(shortest):
+            assert (await target(ann, prefix), (await host.allow("ann", prefix)).target) == (id, id)
+            continue
+        for call in (ann.send(prefix, "hello"), host.allow("ann", prefix)):
+            with refused("unknown-target", f"if you meant {id}") as caught:
+                await call
+            assert caught.value.sessions == (id,)
+
+
+@pytest.mark.parametrize(("address", "meant"), [("reviwer", ("reviewer",)), ("eviewer", ("reviewer",)), ("x", ())])
+async def test_a_misspelt_id_is_refused_with_the_near_ones(host, ann, address, meant):
+    await host.session("reviewer")
+    with refused("unknown-target") as caught:
         await ann.send(address, "hello")
-    assert caught.value.sessions == ("team-1", "team-2")
+    assert caught.value.sessions == meant
+
+
+@pytest.mark.parametrize("address", ["team-0000", "reviewer"])
+async def test_an_ambiguous_address_lists_its_candidates(host, ann, address):
+    both = ("team-000000000001", "team-000000000002")
+    for id in both:
+        await host.session(id, title="Reviewer")
+    with refused("ambiguous-target", ", ".join(both)) as caught:
+        await ann.send(address, "hello")
+    assert caught.value.sessions == both
 
 
 @pytest.mark.parametrize("address", ["", " ", "*", "%", "b_b", "BO", "bob ", "bob\0", "review"])
@@ -44,20 +82,21 @@ async def test_an_empty_address_a_wildcard_or_a_near_miss_never_resolves(host, a
         await ann.send(address, "hello")
 
 
-@TEAM
+@with_settings(allow=[Allow("ann", "aaaa1*")])
 async def test_hidden_and_archived_sessions_do_not_get_in_the_way_of_an_address(host, ann):
-    for id in ("team-live", "team-archived", "teammate"):
+    live, archived, hidden = "aaaa10000000", "aaaa11111111", "aaaa22222222"
+    for id in (live, archived, hidden):
         await host.session(id, title="Reviewer")
-    await host.archive("team-archived")
-    assert [await target(ann, address) for address in ("team", "reviewer")] == ["team-live"] * 2
+    await host.archive(archived)
+    assert [await target(ann, address) for address in ("aaaa", "reviewer")] == [live] * 2
 
 
 @TEAM
 async def test_no_error_names_a_hidden_session(host, ann):
     for id in ("team-1", "team-2", "teammate"):
         await host.session(id, title="Secret" if id == "teammate" else None)
-    for address, code in {"team": "ambiguous-target", "teamm": "unknown-target", "secret": "unknown-target"}.items():
-        with refused(code) as caught:
+    for address in ("team", "teamm", "teammat", "teammote", "secret"):
+        with refused("unknown-target") as caught:
             await ann.send(address, "hello")
         assert "teammate" not in repr(caught.value)
 
@@ -94,7 +133,7 @@ async def test_a_roster_scope_of_all_lists_everything_flagged_and_permits_nothin
     await host.archive("archived")
     assert {row.id: row.allowed for row in await ann.roster()} == {"ann": False, "bob": True, "hidden": False}
     with refused("denied"):
-        await ann.send("hid", "hello")
+        await ann.send("hidden", "hello")
 
 
 @with_settings(allow=[Allow("m", "a*"), Allow("m", "a1*"), Allow("*", "z9"), SameWorkspace()])

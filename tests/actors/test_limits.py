@@ -6,6 +6,9 @@ import pytest
 import trio
 
 import peerbus
+from peerbus.actors import stopped_chains
+from peerbus.actors.store.sessions import Details
+from peerbus.external import ExternalSession
 from tests.support import EVERYONE, drain, refused, with_settings
 
 
@@ -75,7 +78,7 @@ async def test_each_directed_pair_has_its_own_window(host, ann, bob):
 @with_settings(max_sends_per_window=5)
 async def test_every_kind_of_send_counts_once(ann, bob):
     await ann.send("bob", ["in", "parts"], key="k")
-    await ann.send("bob", "a repeat is free", key="k")
+    await ann.send("bob", ["in", "parts"], key="k")  # a repeat is free
     await ann.send("bob", "hello", supersede=True)
     await ann.send("bob", "hello", mode="note")
     await ann.send("bob", "hello", mode="steer")
@@ -175,3 +178,60 @@ async def test_late_answers_do_not_get_around_max_chain(host, bob, worker, puppe
         await bob.reply("yes")
     with refused("chain-limit"):
         await (await puppet.next()).session.ask("bob", "well?", timeout=0)
+
+
+async def test_by_default_two_agents_stop_thanking_each_other_and_that_is_reported(reopen, home, caplog):
+    turns, stopped = [], trio.Event()
+
+    async def polite(turn):
+        turns.append(turn)
+        try:
+            await turn.session.send(turn.messages[0].sender, "thanks")
+        except peerbus.BusError:
+            stopped.set()
+
+    async with reopen({"polite": polite}) as host:
+        first, _ = [await host.session(id, agent="polite") for id in ("a", "b")]
+        await first.send("b", "done")
+        await stopped.wait()
+    assert len(turns) == 40
+    assert [each[:3] for each in stopped_chains.recent(home)] == [("a", "b", 1)]
+    assert caplog.messages == ["max_chain stopped a chain of messages: a could not write to b"]
+
+
+@with_settings(max_chain=1)
+async def test_a_stopped_chain_is_counted_and_forgotten_after_a_day(home, ann, bob, worker, puppet, clock):
+    await ann.send("worker", "go")
+    turn = await puppet.next()
+    for _ in range(2):
+        with refused("chain-limit"):
+            await turn.session.send("bob", "on")
+    assert [each[:3] for each in stopped_chains.recent(home)] == [("worker", "bob", 2)]
+    clock.jump(86401)
+    assert stopped_chains.recent(home) == []
+
+
+@with_settings(max_chain=1)
+@pytest.mark.parametrize("writer", ["application", "cli", "bob"])
+@pytest.mark.parametrize("take", [lambda turn: turn.take_steering(), lambda turn: turn.session.wait()])
+async def test_only_input_of_the_application_or_a_person_starts_a_chain_anew(host, ann, worker, puppet, writer, take):
+    await ann.send("worker", "go")
+    turn = await puppet.next()
+    send = host.prompt if writer == "application" else (await host.session(writer)).send
+    await send("worker", "carry on", mode="steer")
+    with refused("chain-limit"):
+        await turn.session.send("ann", "before it is read")
+    assert await take(turn)
+    with refused("chain-limit") if writer == "bob" else contextlib.nullcontext():
+        await turn.session.send("ann", "after")
+
+
+@with_settings(max_chain=1)
+async def test_the_chain_of_a_clients_turn_is_that_of_the_mail_that_it_takes(host, ann):
+    client = await ExternalSession.open(host, "client", Details())
+    await client.begin_turn()
+    for send, outcome in ((ann.send, refused("chain-limit")), (host.prompt, contextlib.nullcontext())):
+        await send("client", "hello")
+        await client.wait()
+        with outcome:
+            await client.send("ann", "thanks")

@@ -35,9 +35,10 @@ async def test_the_size_of_a_prompt_is_checked_before_its_address(host):
         await host.prompt("nobody", LARGE)
 
 
-async def test_a_repeated_key_gives_the_first_result_whatever_the_size(ann, bob):
-    first = await ann.send("bob", "small", key="k")
-    assert await ann.send("bob", LARGE, key="k") == first
+async def test_a_repeated_key_is_checked_before_the_size(ann, bob):
+    await ann.send("bob", "small", key="k")
+    with refused("key-conflict"):
+        await ann.send("bob", LARGE, key="k")
 
 
 @with_settings(allow=[], max_sends_per_window=1, max_pending_per_pair=1)

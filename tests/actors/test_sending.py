@@ -143,12 +143,24 @@ async def test_supersede_passes_a_full_backlog_only_if_it_replaces_something(ann
     assert await drain(bob) == ["one", "three"]
 
 
-async def test_a_repeated_key_returns_the_first_result_and_delivers_nothing(ann, bob):
+async def test_a_repeated_key_returns_the_first_result_and_delivers_nothing(host, ann):
+    bob = await host.session("bob", title="Builder")
     first = await ann.send("bob", "one", key="k")
-    assert await ann.send("bob", "two", key="k") == first
+    assert await ann.send("bob", "one", key="k") == first
     assert await drain(bob) == ["one"]
-    assert await ann.send("bo", "three", key="k") == first
+    assert await ann.send("builder", "one", key="k") == first
     assert await drain(bob) == []
+
+
+@pytest.mark.parametrize("how", ["ann.send", "ann.ask", "host.prompt", "host.ask"])
+async def test_a_key_with_other_text_is_refused_and_names_the_first_message(host, ann, bob, how):
+    who, method = how.split(".")
+    call = getattr({"ann": ann, "host": host}[who], method)
+    options = {"key": "k", "timeout": 0} if method == "ask" else {"key": "k"}
+    first = await call("bob", "refund order 7", **options)
+    with refused("key-conflict", first.message_id):
+        await call("bob", "refund order 8", **options)
+    assert await drain(bob) == ["refund order 7"]
 
 
 async def test_a_key_belongs_to_one_sender_and_one_target(host, ann, bob):

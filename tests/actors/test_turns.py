@@ -12,7 +12,7 @@ async def test_an_agent_that_raises_fails_that_turn_only(host, ann, worker, pupp
     await puppet.play(ValueError("no luck"))
     await puppet.play()
     assert [await fate(ann, each) for each in sent] == ["failed", "completed"]
-    assert "no luck" in (await ann.status(sent[0].message_id)).reason
+    assert "ValueError" in (await ann.status(sent[0].message_id)).reason
     assert "Traceback" in caplog.text
     assert {child.restarts for child in host.tree()} == {0}
 

@@ -15,14 +15,19 @@ async def test_a_wait_takes_the_oldest_message_whatever_its_mode(ann, bob):
     assert await drain(bob) == ["note", "followup", "steer"]
 
 
-@pytest.mark.parametrize("address", ["other", "oth", "THE OTHER"])
+@pytest.mark.parametrize("address", ["other-0123456789ab", "other-0123", "THE OTHER"])
 async def test_a_wait_for_one_sender_leaves_the_rest(host, ann, bob, begin, address):
-    other = await host.session("other", title="The other")
+    other = await host.session("other-0123456789ab", title="The other")
     waiting = await begin(bob.wait(sender=address))
     await ann.send("bob", "unwanted")
     await other.send("bob", "wanted")
     assert (await waiting.result()).text == "wanted"
     assert await drain(bob) == ["unwanted"]
+
+
+async def test_a_wait_for_one_sender_takes_nothing_of_a_longer_id(host, bob):
+    await (await host.session("ticket-12345")).send("bob", "unwanted")
+    assert [await bob.wait(sender=address, timeout=0) for address in ("ticket-1", "ticket-1234")] == [None, None]
 
 
 async def test_filters_combine(ann, bob, worker, puppet):

@@ -5,6 +5,7 @@ import unicodedata
 
 import pytest
 
+from peerbus import Failed
 from tests.support import refused
 
 LOOKALIKES = [
@@ -52,7 +53,7 @@ async def test_a_body_stays_text_in_a_prompt_and_in_the_tools(ann, bob, worker, 
 
 
 @every_trick
-@pytest.mark.parametrize("ending", [str, ValueError])
+@pytest.mark.parametrize("ending", [str, Failed])
 async def test_an_answer_or_a_reason_stays_text(ann, worker, puppet, begin, trick, ending):
     asking = await begin(ann.call_tool("bus_ask", {"target": "worker", "text": "well?"}))
     await puppet.play(ending(trick))

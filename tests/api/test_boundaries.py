@@ -63,11 +63,11 @@ async def test_a_client_cannot_act_as_a_session_of_a_host_without_cross_process(
             await service.attach(host._caller, "box", create=False)
 
 
-@pytest.mark.parametrize("address", ["work", "shouter"])
+@pytest.mark.parametrize("address", ["w-0123", "shouter"])
 async def test_a_wait_can_name_a_sender_that_it_may_not_write_to(home, address):
-    async with peerbus.open_host(home, allow=[peerbus.Allow("worker-1", "box")]) as host:
+    async with peerbus.open_host(home, allow=[peerbus.Allow("w-*", "box")]) as host:
         box = await host.session("box")
-        await (await host.session("worker-1", title="Shouter")).send("box", "hello")
+        await (await host.session("w-0123456789ab", title="Shouter")).send("box", "hello")
         assert (await box.wait(sender=address, timeout=0)).text == "hello"
 
 

@@ -15,7 +15,7 @@ DEFAULTS = {
     "max_sends_per_window": None,
     "rate_window": 60,
     "max_pending_per_pair": 1000,
-    "max_chain": 0,
+    "max_chain": 40,
     "max_attempts": 3,
     "roster_scope": "allowed",
     "wait_timeout": 60,

@@ -7,18 +7,35 @@ import sys
 
 import pytest
 
+from tests.support import PATIENCE
+
 PROGRAM = """
-import asyncio, signal, sys, time, trio, peerbus
+import asyncio, contextlib, signal, sys, time, trio, peerbus
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
-home, kind = sys.argv[1:]
+home, kind, blocker = sys.argv[1:]
 
 def agent(turn):
     print("running", flush=True)
     time.sleep(600)
 
+async def blocks(turn=None):
+    agent(turn)
+
+async def blocks_in_a_nursery(turn):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(blocks)
+
+@contextlib.asynccontextmanager
+async def factory(session):
+    yield agent(None)
+
 async def main():
-    async with peerbus.open_host(home, agents={"agent": agent}, close_timeout=0) as host:
+    agents = {"agent": peerbus.per_session(factory) if blocker == "factory" else globals().get(blocker, agent)}
+    async with peerbus.open_host(home, agents=agents, close_timeout=0) as host:
+        if blocker == "worker":
+            await host.supervise("worker", blocks)
+            await trio.sleep_forever()
         await host.session("w", agent="agent")
         await host.ask("w", "well?", key="k")
 
@@ -34,17 +51,39 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
-@pytest.mark.parametrize("kind", ["trio", "asyncio", "blocking"])
-async def test_ctrl_c_closes_the_host_in_order_and_the_turn_runs_in_the_next(home, reopen, kind):
-    command = [sys.executable, "-c", PROGRAM, home, kind]
+posix_only = pytest.mark.skipif(os.name == "nt", reason="Windows cannot send Ctrl-C to one process")
+
+
+def interrupt(home, kind, blocker):
+    command = [sys.executable, "-c", PROGRAM, home, kind, blocker]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             assert process.stdout.readline() == "running\n"
             process.send_signal(signal.SIGINT)
-            assert (process.stdout.read(), process.wait()) == ("interrupted\n", 0)
+            return process.communicate(timeout=PATIENCE)[0], process.returncode
         finally:
             process.kill()
+
+
+@posix_only
+@pytest.mark.parametrize("blocker", ["factory", "worker"])
+def test_ctrl_c_reaches_a_trio_program_whose_loop_is_blocked(home, blocker):
+    assert interrupt(home, "trio", blocker) == ("interrupted\n", 0)
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("kind", "blocker"),
+    [
+        ("trio", "agent"),
+        ("trio", "blocks"),
+        ("trio", "blocks_in_a_nursery"),
+        ("asyncio", "agent"),
+        ("blocking", "agent"),
+    ],
+)
+async def test_ctrl_c_closes_the_host_in_order_and_the_turn_runs_in_the_next(home, reopen, kind, blocker):
+    assert interrupt(home, kind, blocker) == ("interrupted\n", 0)
     async with reopen({"agent": lambda turn: f"attempt {turn.attempt}"}, max_attempts=1) as host:
         assert (await host.ask("w", "well?", key="k")).text == "attempt 2"
 

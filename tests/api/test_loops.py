@@ -113,7 +113,7 @@ def test_a_turn_fails_is_cut_off_and_is_cancelled(run, as_agent):
     async def story(host):
         ann, bob = await host.session("ann"), await host.session("bob")
         await host.session("w", agent="agent")
-        assert "no luck" in (await ann.ask("w", "raise")).reason
+        assert (await ann.ask("w", "raise")).reason == "the turn raised SystemExit"
         for stop, outcome in ((lambda: host.kill("sessions/w"), "completed"), (lambda: host.cancel("w"), "cancelled")):
             pending = await ann.ask("w", "stall", timeout=0)
             await bob.wait()

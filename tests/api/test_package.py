@@ -48,7 +48,7 @@ with peerbus.open_host_sync(sys.argv[1], agents={"fail": fail, "crash": crash}, 
 
 
 def test_the_export_list():
-    others = {"BusError", "CutOff", "ToolResult", "frame", "open_host", "open_host_sync", "per_session"}
+    others = {"BusError", "CutOff", "Failed", "ToolResult", "frame", "open_host", "open_host_sync", "per_session"}
     assert sorted(peerbus.__all__) == sorted(RECORDS | HANDLES | others)
     assert [getattr(peerbus, name).__name__ for name in peerbus.__all__] == peerbus.__all__
     assert not hasattr(peerbus, "nonsense")
@@ -70,9 +70,13 @@ def test_a_blocking_handle_has_every_method_of_its_async_twin(name):
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
-def test_the_library_prints_nothing(home, loop):
+def test_the_library_prints_nothing_but_failed_turns(home, loop):
     done = subprocess.run([sys.executable, "-W", "error", "-c", EVERYTHING_GOES_WRONG, home, loop], capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert [line for line in done.stderr.decode().splitlines() if not line.startswith(("  ", "Traceback"))] == [
+        *("turn 1 of fail failed", "ValueError: in a plain agent"),
+        *("turn 1 of crash failed", "ValueError: in async code"),
+    ]
 
 
 def test_under_asyncio_the_default_interrupt_handler_and_the_wakeup_descriptor_stay(home):

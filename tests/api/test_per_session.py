@@ -1,6 +1,7 @@
 """Agents with resources, from async and from plain factories."""
 
 import contextlib
+import contextvars
 import threading
 
 import pytest
@@ -84,7 +85,7 @@ async def test_a_failed_load_refuses_the_send_spends_nothing_and_is_tried_again_
         await host.release("w")
         resources.failures = 20
         for _ in range(20):
-            with refused("resume-failed", "no licence"):
+            with refused("resume-failed", "its factory raised"):
                 await ann.ask("w", "lost")
         assert loaded(host) == {"ann"}
         answer = await ann.ask("w", "works")
@@ -248,3 +249,33 @@ async def test_a_load_goes_on_for_others_when_the_sender_that_began_it_is_cancel
         await host.release("w")
         await (await begin(host.ask("w", "cancelled while it loads"))).cancel()
         assert (await host.ask("w", "hello")).text == "HELLO"
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+@pytest.mark.parametrize("plain_factory", [False, True])
+@pytest.mark.parametrize("plain_turns", [False, True])
+def test_context_variables_of_a_factory_reach_its_own_turns_and_no_others(home, loop, plain_factory, plain_turns):
+    tenant = contextvars.ContextVar("tenant", default="nobody")
+
+    def plain(turn):
+        seen = tenant.get()
+        tenant.set("a turn")
+        return seen
+
+    async def run(turn):
+        return plain(turn)
+
+    def factory(session):
+        token = tenant.set(session.id)
+        yield plain if plain_turns else run
+        tenant.reset(token)
+
+    async def async_factory(session):
+        for function in factory(session):
+            yield function
+
+    manager = contextlib.contextmanager(factory) if plain_factory else contextlib.asynccontextmanager(async_factory)
+    with peerbus.open_host_sync(home, agents={"agent": peerbus.per_session(manager), "bare": run}, loop=loop) as host:
+        for id, agent in {"a": "agent", "b": "agent", "c": "bare"}.items():
+            host.session(id, agent=agent)
+        assert [host.ask(id, "whose?").text for id in "abca"] == ["a", "b", "nobody", "a"]

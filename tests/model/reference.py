@@ -6,7 +6,7 @@ It imports nothing of the product. A text is used once, so it also serves as its
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-MAX_SENDS, WINDOW, MAX_PENDING, MAX_ATTEMPTS = 4, 1050, 3, 2
+MAX_SENDS, WINDOW, MAX_PENDING, MAX_ATTEMPTS, MAX_CHAIN = 4, 1050, 3, 2, 2
 RULES = [("ann", "*"), ("*", "cat"), ("bob", "ann"), ("cat", "dan")]
 AGENTS = ("cat", "dan")
 IDS = ("ann", "bob", *AGENTS)
@@ -23,6 +23,7 @@ class Mail:
     text: str
     kind: str = "message"
     mode: str = "followup"
+    chain: int = 0
     receipt: tuple = ("queued", None, None)  # status, outcome, turn
     sent: tuple | None = None  # what `send` returned: target state, pending, the replaced mail
     unchecked: bool = False  # it was stored for a session with no owner, which checks its permission again
@@ -105,8 +106,11 @@ class Bus:
         if sender and (sender.archived or sender.deleted):
             raise Refused("unauthorized")
         target = self.find(id)
-        if (sender, target, key) in self.keys:
-            return self.keys[sender, target, key]
+        if first := self.keys.get((sender, target, key)):
+            if (first.kind, first.text) != (kind, text):
+                raise Refused("key-conflict")
+            return first
+        chain = self.chain(sender) + 1 if sender else 0
         pending = [mail for mail in target.queued if mail.sender is sender and mail.kind != "answer"]
         replaced = next((mail for mail in reversed(pending) if supersede and mail.kind == "message"), None)
         recent = [at for at in self.sends[sender, target] if at > self.now - WINDOW]
@@ -116,11 +120,12 @@ class Bus:
             "target-archived": target.archived,
             "rate-limited": sender and len(recent) >= MAX_SENDS,
             "target-backlog": sender and len(pending) >= MAX_PENDING and not replaced,
+            "chain-limit": chain > MAX_CHAIN,
             "ask-cycle": kind == "question" and self.waits_on(target, sender),
         }.items():
             if applies:
                 raise Refused(code)
-        mail = Mail(sender, target, text, kind, mode)
+        mail = Mail(sender, target, text, kind, mode, chain)
         self.sends[sender, target].append(self.now)
         if key is not None:
             self.keys[sender, target, key] = mail
@@ -133,6 +138,12 @@ class Bus:
         mail.unchecked = state == "stored" and sender is not None
         mail.sent = (state, len(pending) + (not replaced), replaced)
         return mail
+
+    def chain(self, session):
+        turn = session.turn
+        if turn is None or any(mail.sender is None for mail in [*turn.mail, *turn.taken]):
+            return 0
+        return max(mail.chain for mail in turn.mail if mail.mode != "note")
 
     def arrive(self, mail):
         target = mail.target
@@ -167,6 +178,7 @@ class Bus:
         if question.kind == "question" and question.answer is None:
             asker = question.sender
             question.answer = Mail(question.target, asker, text, "answer", question=question, verdict=verdict)
+            question.answer.chain = question.chain
             if asker:
                 asker.inbox.append(question.answer)
                 if not any(wait.wants(question.answer) for wait in asker.waits):
@@ -257,6 +269,7 @@ class Bus:
         self.cancel(id)
         session = self.sessions.pop(id)
         session.deleted = True
+        self.grants = {pair for pair in self.grants if session not in pair}
         for wait in list(session.waits):
             self.end_wait(wait, "unauthorized")
 

@@ -21,10 +21,10 @@ NUMBER = (0, 1, 2, 3)
 VERB = ("release", "release", "cancel", "cancel", "archive", "unarchive", "unarchive", "unarchive", "delete")
 ACTOR = ("router", "allowlist", "rate-limiter", "ask-coordinator", "sessions", *IDS, "cat")
 
-# Each step: its weight, and the choices for its arguments.
+# Each step: its weight, and the choices for its arguments. A key that ends in "!" is that key with a new text.
 STEPS = {
-    "send": (16, [PAIR, MODE, (None, None, "k"), (False, False, True)]),
-    "ask": (8, [PAIR, TIMEOUT, (None, None, "q")]),
+    "send": (16, [PAIR, MODE, (None, None, None, None, "k", "k", "k!"), (False, False, True)]),
+    "ask": (8, [PAIR, TIMEOUT, (None, None, None, None, "q", "q", "q!", "k")]),
     "prompt": (1, [ID, MODE]),
     "wait": (5, [ID, TIMEOUT, (None, None, "ann", "cat")]),
     "wait_for_answer": (2, [NUMBER, TIMEOUT]),

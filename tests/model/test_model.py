@@ -4,6 +4,7 @@ import pytest
 from hypothesis import find, given, settings
 
 from peerbus.actors.allowlist import Allowlist
+from peerbus.actors.domain import chains, failures, keys
 from peerbus.actors.store import answers, rows, waits
 from peerbus.actors.store.schema import DISCARDED
 from tests.model.steps import SCRIPTS, UNSHRUNK
@@ -55,6 +56,9 @@ def remembering(has_grant):
 # What is replaced, and by what, given the original.
 FAULTS = {
     "a revoked grant still holds": (Allowlist, "_has_grant", remembering),
+    "a key takes any text": (keys, "check_repeat", lambda _: lambda *arguments: None),
+    "a chain never ends": (chains, "length", lambda _: lambda inputs: 0),
+    "a peer reads an exception": (failures, "for_peer", lambda _: str),
     "asks may deadlock": (waits, "refuse_cycle", lambda _: lambda *arguments: None),
     "a cut-off turn keeps what it took": (rows, "requeue", lambda _: lambda *arguments: None),
     "the backlog never shrinks": (rows, "count", lambda count: lambda db, id, change: count(db, id, max(change, 0))),

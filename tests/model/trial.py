@@ -16,13 +16,14 @@ from tests.model.reference import AGENTS, IDS, Refused
 from tests.support import Call, loaded, settle
 
 PAUSE = 100  # seconds; every timeout and window ends well between two multiples of it
+SECRET = "only the application may read this"
 SETTINGS = {
     "allow": [peerbus.Allow(*rule) for rule in reference.RULES],
     "max_sends_per_window": reference.MAX_SENDS,
     "rate_window": reference.WINDOW,
     "max_pending_per_pair": reference.MAX_PENDING,
     "max_attempts": reference.MAX_ATTEMPTS,
-    "max_wait": 10**6,
+    "max_chain": reference.MAX_CHAIN,
     "resumed_idle": 0,
     "close_timeout": 0,
 }
@@ -112,6 +113,11 @@ class Trial:
             same("whether the call returned", call._done.is_set(), True)
         return call._value, expected
 
+    def letter(self, session, target, key):
+        """The text and the key to send. A repeated key comes with its first text, unless it ends in "!"."""
+        first = self.model.keys.get((session, self.model.sessions.get(target), key))
+        return first.text if first else self.text, key and key.rstrip("!")
+
     def name(self, mail, id):
         same(f"the id of {mail.text}", id, self.ids.setdefault(mail, id))
 
@@ -125,6 +131,7 @@ class Trial:
         )
         if mail:
             self.name(mail, message.id)
+            same("whether a message gives the secret away", SECRET in repr(message), False)
             same("the source", message.source, "peer-bus-message" if mail.sender else "user")
             if mail.kind != "message":
                 self.name(mail.question or mail, message.ask_id)
@@ -141,6 +148,7 @@ class Trial:
             answer = call._value
             expected = (result.verdict, result.text or None) if result else ("pending", None)
             same("the answer", (answer.status, answer.text), expected)
+            same("whether an answer gives the secret away", SECRET in repr(answer), False)
             self.name(wait.question, answer.ask_id)
         elif code is None:
             self.same_message(call._value, result)
@@ -165,6 +173,7 @@ class Trial:
             if reader and mail.kind != "answer":
                 receipt = await reader.status(id)
                 same(f"the receipt of {mail.text}", (receipt.status, receipt.outcome, receipt.turn), mail.receipt)
+                same("whether a peer's receipt has the secret", SECRET in repr(receipt) and bool(mail.sender), False)
 
     # Steps.
 
@@ -175,10 +184,9 @@ class Trial:
 
     async def send(self, pair, mode, key, supersede):
         (session, handle), target = await self.handle(pair[0]), pair[1]
-        sending = handle.send(target, self.text, mode=mode, key=key, supersede=supersede)
-        sent, mail = await self.both(
-            sending, self.model.send, session, target, self.text, "message", mode, key, supersede
-        )
+        text, key = self.letter(session, target, key)
+        sending = handle.send(target, text, mode=mode, key=key, supersede=supersede)
+        sent, mail = await self.both(sending, self.model.send, session, target, text, "message", mode, key, supersede)
         if mail:
             state, pending, replaced = mail.sent
             same("the result", (sent.target_state, sent.replaced), (state, self.ids.get(replaced)))
@@ -195,8 +203,9 @@ class Trial:
 
     async def ask(self, pair, timeout, key):
         (session, handle), target = await self.handle(pair[0]), pair[1]
-        asking = handle.ask(target, self.text, timeout=timeout, key=key)
-        await self.both(asking, self.model.ask, session, target, self.text, timeout, key)
+        text, key = self.letter(session, target, key)
+        asking = handle.ask(target, text, timeout=timeout, key=key)
+        await self.both(asking, self.model.ask, session, target, text, timeout, key)
 
     async def wait(self, id, timeout, sender):
         session, handle = await self.handle(id)
@@ -230,7 +239,7 @@ class Trial:
             (turn, ending), session = self.turns[id], self.model.sessions[id]
             turn.save(self.text)
             ending.send_nowait(
-                {"text": self.text, "silent": None, "raise": ValueError(), "cut off": peerbus.CutOff()}[how]
+                {"text": self.text, "silent": None, "raise": ValueError(SECRET), "cut off": peerbus.CutOff()}[how]
             )
             if how == "cut off":
                 self.model.cut_off(session, crash=True)

@@ -52,8 +52,8 @@ async def test_receipts_keys_and_settled_answers_are_there(home, ids):
             "queued": ("queued", None, None),
         }
         assert (await planner.wait(ask_id=ids["answered"], timeout=0)).text == "HELLO"
-        assert "as asked" in (await planner.wait(ask_id=ids["failed"], timeout=0)).reason
-        again = await planner.send("inbox", "anything", key="once")
+        assert (await planner.wait(ask_id=ids["failed"], timeout=0)).reason == "the turn raised ValueError"
+        again = await planner.send("inbox", ["part one", "part two"], key="once")
         assert (again.message_id, again.replaced) == (ids["keyed"], ids["superseded"])
 
 

@@ -16,6 +16,7 @@ import trio
 
 from peerbus.actors.base import log
 from peerbus.actors.domain.errors import BusError, shown
+from peerbus.agent_errors import CutOff, Failed
 from peerbus.agents.acp.conversation import NOT_FOUND, Conversation
 from peerbus.agents.acp.permissions import Permits
 from peerbus.agents.acp.process import Process
@@ -23,7 +24,6 @@ from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
 from peerbus.external import ExternalSession
 from peerbus.supervision import Child, ChildRef, ProcessFailed, Reply, Supervisor, SupervisorRef
 from peerbus.supervision.restart.redaction import Redactor
-from peerbus.worker import CutOff
 
 GROUP = "acp"
 START_TIMEOUT = 50.0  # seconds; under the bus's own limit for a load, whose error could not say what the agent printed
@@ -202,6 +202,8 @@ class Backend:
                 job.reply.set("")
             except Broken:
                 raise
+            except Failed as error:
+                job.reply.fail(Failed(self._redact(error)))
             except (AcpError, BusError) as error:
                 job.reply.fail(AcpError(self._redact(error)))
             self._current = None

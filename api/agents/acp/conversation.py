@@ -11,6 +11,7 @@ import trio
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown, suggestion
+from peerbus.agent_errors import Failed
 from peerbus.agents.acp import permissions
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
 
@@ -116,7 +117,7 @@ class Conversation:
                 raise Broken(f"it did not stop within {CANCEL_TIMEOUT:g} s of a cancel")
         reason = reply.result().get("stopReason")
         if reason != "end_turn":
-            raise AcpError(f"{_STOPS.get(str(reason), 'the turn stopped early')} (stop reason {shown(reason)})")
+            raise Failed(f"{_STOPS.get(str(reason), 'the turn stopped early')} (stop reason {shown(reason)})")
         return self._text.getvalue()
 
     def _update(self, params: Mapping[str, Any]) -> None:

@@ -66,7 +66,7 @@ class Seat:
                 await self._enter(event, inbox)
                 await self.session.end_turn(event["text"])
             case "StopFailure":
-                await self.session.end_turn(failure="the client could not finish the turn")
+                await self.session.end_turn(failure="the client could not finish the turn", public=True)
             case "Interrupt":
                 self._paused = True  # Codex holds its queue until the user's next prompt, and nudges would pile up
                 await self.session.end_turn(cancelled=True)

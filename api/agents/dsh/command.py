@@ -15,7 +15,7 @@ _HELP = """/bus id: this session's id
 /bus list: who may write to this session, and why
 /bus allow <session>: let that session write to this one
 /bus revoke <session>: take that back
-<session> is an id, or the start of one."""
+<session> is an id, or the start of one that reaches four characters into its random part."""
 
 
 async def run(host: Host, id: str, text: str) -> str:

@@ -12,6 +12,7 @@ import trio
 from peerbus.actors.domain import framing
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store.turns import CUT_OFF
+from peerbus.agent_errors import Failed
 from peerbus.agents.dsh.link import Json, Link, PluginError
 from peerbus.external import ExternalSession
 from peerbus.tools import ToolResult
@@ -20,6 +21,10 @@ _DROPPED = "it was removed from the session's queue in DSH"
 _CHILD_ENDED = "the subagent has ended, and only its parent can resume it"
 # Seconds. DSH takes a finished subagent apart some 20 ms after its turn, unannounced, and a turn begun then breaks.
 _CHILD_SETTLES = 2.0
+
+
+class _ChildEnded(Failed, PluginError):
+    """Unlike DSH's own errors, it is for the sender to read."""
 
 
 def _source(messages: Sequence[Message]) -> Json:
@@ -63,7 +68,7 @@ class Driver:
                 if not self.session.subagent or self._link.ended.is_set():
                     raise
                 await self.session.discard_waiting(_CHILD_ENDED)  # else its askers would wait for ever
-                raise PluginError(_CHILD_ENDED) from None
+                raise _ChildEnded(_CHILD_ENDED) from None
             for turn in loaded["turns"]:
                 outstanding = await self.session.confirm(turn["ids"], turn["turn"])
                 if "reason" not in turn:
@@ -157,7 +162,7 @@ class Driver:
     async def cut_off(self) -> None:
         self._turn = None
         await self.session.give_back()
-        await self.session.end_turn(failure=CUT_OFF)
+        await self.session.end_turn(failure=CUT_OFF, public=True)
 
     async def _end(self, turn: Json) -> None:
         reason = turn["reason"]
@@ -179,4 +184,5 @@ class Driver:
             await self.session.end_turn(cancelled=True)
         else:
             detail = reason.get("error", {}).get("message")
-            await self.session.end_turn(failure=f"DSH's turn ended with {kind}{f': {detail}' if detail else ''}")
+            failure = f"DSH's turn ended with {kind}{f': {detail}' if detail else ''}"
+            await self.session.end_turn(failure=failure, public=not detail)

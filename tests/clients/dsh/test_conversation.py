@@ -80,7 +80,7 @@ def test_a_turn_that_fails_or_is_cancelled_is_no_answer(pair, dsh):
     a.begins("bus_ask", target=b.id, text="one")
     b.hears()
     b.says(Fail("the model is down"))
-    assert re.search(r"failed\.\n> .*the model is down", a.gets())
+    assert a.gets().endswith("failed.\n> the turn failed in its client")
     a.begins("bus_ask", target=b.id, text="two")
     b.hears()
     dsh.js("ctx.get('sessionController').cancel({ sessionId: id })", id=b.id)
