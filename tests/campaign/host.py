@@ -87,10 +87,9 @@ class Life:
         self.note("born", index=self.index)
         agents = {"work": peerbus.per_session(self.loaded), "restart": self.restart}
         hosting = peerbus.open_host(self.world.home, agents=agents, **SETTINGS)
-        async with hosting as self.host, anyio.create_task_group() as lasting:
+        async with hosting as self.host, neighbours.beside(self), anyio.create_task_group() as lasting:
             write_queue.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
             self.note("opened")
-            neighbours.start(self)
             lasting.start_soon(self.read_box)
             async with anyio.create_task_group() as tasks:
                 for sender in self.world.senders(self.index):

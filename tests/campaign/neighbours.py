@@ -36,7 +36,9 @@ def query(home):
         connection.execute("SELECT max(id) FROM messages").fetchall()
 
 
-def start(life):
+@contextlib.asynccontextmanager
+async def beside(life):
+    life.is_open = True
     for work in (_keep_reading, _keep_forking):
         threading.Thread(target=work, args=[life], daemon=True).start()
     commit, dice = Database.commit, life.dice("mid-write")
@@ -49,6 +51,10 @@ def start(life):
         commit(db)
 
     Database.commit = read_then_commit
+    try:
+        yield
+    finally:
+        life.is_open = False
 
 
 def _read_once(life, dice, what):
@@ -82,8 +88,9 @@ def _be_a_child(life):
     status = 1
     try:
         signal.alarm(CHILD_PATIENCE)
-        with contextlib.suppress(peerbus.BusError), peerbus.open_host_sync(life.world.home):
-            life.note("error", text="a forked child could open its parent's home")
+        if life.is_open:  # a host that restarts has closed before its process ends
+            with contextlib.suppress(peerbus.BusError), peerbus.open_host_sync(life.world.home):
+                life.note("error", text="a forked child could open its parent's home")
         time.sleep(0.5)  # long enough to outlive a parent that is killed
         status = 0
     finally:
