@@ -198,3 +198,15 @@ def test_a_new_home_ignores_itself_in_git_unless_the_folder_has_other_uses(home,
     with open_host(home):
         ignore = home / ".gitignore"
         assert (ignore.exists() and ignore.read_text() == "*\n") == ignored
+
+
+def test_serve_exits_with_the_reason_once_its_home_is_gone(home):
+    arguments = [sys.executable, "-m", "peerbus", "serve", "--home", home]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as serve:
+        try:
+            assert any("ready" in line for line in serve.stderr)
+            shutil.rmtree(home)
+            assert "deleted or moved" in serve.communicate(timeout=PATIENCE)[1]
+            assert (serve.returncode != 0, home.exists()) == (True, False)
+        finally:
+            serve.kill()
