@@ -164,8 +164,7 @@ def test_a_turn_that_a_move_cuts_off_runs_again_in_the_moved_home(home):
 
     with peerbus.open_host_sync(home, agents={"work": move}, **lenient()) as host:
         host.session("worker", agent="work")
-        with refused("store-failed", "deleted or moved"):
-            host.ask("worker", "go", timeout=0.5, key="once")
+        assert host.ask("worker", "go", timeout=0.5, key="once").status == "pending"  # no error, since it is queued
     with peerbus.open_host_sync(moved, agents={"work": lambda turn: "again"}, **lenient()) as host:
         assert host.ask("worker", "go", key="once").text == "again"
 
