@@ -12,11 +12,11 @@ from typing import Any
 from peerbus.actors.domain import checks, config
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.home import ConfigFile
+from peerbus.agent_errors import describe
 from peerbus.cli import output
 from peerbus.green_threads import refuse_gevent
 from peerbus.local_agents import Agent
 from peerbus.per_session_agent import PerSession
-from peerbus.worker import describe
 
 
 def folders(home: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
+from peerbus.actors import stopped_chains
 from peerbus.actors.domain import ids
 from peerbus.actors.store import inspection
 from peerbus.actors.store.inspection import SessionRow
@@ -56,6 +57,14 @@ def mail(home: str) -> Iterator[Finding]:
     for seen in found.sessions:
         if (seen.row.waking or seen.row.turn_began) and (finding := _stuck(home, found, seen)):
             yield finding
+    for chain in stopped_chains.recent(home):
+        yield Finding(
+            "warning",
+            f"A chain of messages was stopped {output.age(time.time() - chain.last)} ago: "
+            f"{chain.sender} could not write to {chain.target} ({output.counted(chain.times, 'time')}).",
+            f"See what they said with `peerbus log {chain.sender}`. "
+            "If the work was real, send one of them a message to go on, or raise max_chain.",
+        )
 
 
 def _see_log(home: str, host: HostRow) -> str:

@@ -14,7 +14,9 @@ from peerbus.cli import local, options, output, tables
 
 def allow_arguments(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s (SENDER TARGET | --workspace DIR) [--json] [--home DIR]"
-    parser.add_argument("sender", metavar="SENDER", nargs="?", help="the session that writes: its id or id prefix")
+    parser.add_argument(
+        "sender", metavar="SENDER", nargs="?", help="the session that writes: its id, or the start of a random one"
+    )
     parser.add_argument("target", metavar="TARGET", nargs="?", help="the session that is written to")
     help = "all root sessions in this folder, present and future, to each other"
     parser.add_argument("--workspace", metavar="DIR", type=options.filled, help=help)
@@ -60,7 +62,7 @@ def run_revoke(args: Namespace) -> int:
 
 
 def grants_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a session's id or id prefix")
+    parser.add_argument("target", metavar="TARGET", help="a session's id, or the start of a random one")
 
 
 def run_grants(args: Namespace) -> int:

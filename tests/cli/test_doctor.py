@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -89,6 +90,19 @@ def test_a_long_turn_is_named_with_whom_it_waits_on(cli, server):
     cli.sql("UPDATE messages SET settled_at = settled_at - 600 WHERE target_id = 'deputy'")
     (finding,) = findings(cli, 0)
     assert "deputy has been in turn 1 for 10 min, and waits on gated" in finding["cause"]
+
+
+def test_a_chain_that_was_stopped_is_a_warning(cli):
+    def thank(turn):
+        turn.session.call_tool("bus_send", {"target": "b" if turn.session.id == "a" else "a", "text": "thanks"})
+
+    with peerbus.open_host_sync(cli.home, agents={"p": thank}, allow=[peerbus.Allow("*", "*")], max_chain=4) as host:
+        host.session("a", agent="p")
+        host.session("b", agent="p")
+        host.prompt("a", "begin")
+        (finding,) = until(lambda: [each for each in findings(cli, 0) if "chain" in each["cause"]])
+    assert re.search("(a could not write to b|b could not write to a) \\(1 time\\)", finding["cause"])
+    obey(cli, finding)
 
 
 def test_a_suspended_host_and_one_without_its_socket(cli, server):

@@ -22,7 +22,7 @@ def test_the_continuation_inherits_the_question_even_of_a_turn_that_raised(stage
 def test_a_continuation_that_raises_fails_the_question_and_is_consumed(stage):
     stage.start()
     answer = stage.ask(restart(["raise"]))
-    assert (answer.status, answer.reason) == ("failed", "the turn raised ValueError: on purpose")
+    assert (answer.status, answer.reason) == ("failed", "the turn raised ValueError")
     assert stage.settled().phase == "consumed"
 
 
