@@ -14,7 +14,6 @@ from peerbus.actors.agents import Closed, Ended, Loaded, Report
 from peerbus.actors.domain import failures
 from peerbus.actors.domain.mail import Claim, Ending, Profile
 from peerbus.agent_errors import CutOff
-from peerbus.agent_errors import describe as describe
 from peerbus.blocking import SyncTurn
 from peerbus.caller import Caller
 from peerbus.supervision.tasks import Cancelled, Task, ctrl_c_in, open_to_ctrl_c

@@ -50,6 +50,7 @@ async def try_task(model: str, name: str, home: str) -> Trial:
     delivered: list[tuple[str, peerbus.Message]] = []
     prompts: list[str] = []
     outputs: list[str] = []
+    errors: list[str] = []
     agent = Agent(model, instructions="You are one of several agent sessions that work for the same user.")
     hooks = Hooks[None]()
 
@@ -59,6 +60,11 @@ async def try_task(model: str, name: str, home: str) -> Trial:
         trial.calls.append(entry)
         entry["result"] = await handler(args)
         return entry["result"]
+
+    @hooks.on.run_error
+    async def note_error(context: Any, *, error: BaseException) -> Any:
+        errors.append(f"{type(error).__name__}: {error}")  # the bus tells an asking peer only the type
+        raise error
 
     @agent.output_validator
     def note_output(context: Any, output: str) -> str:
@@ -87,7 +93,7 @@ async def try_task(model: str, name: str, home: str) -> Trial:
             await host.ask(id, "Is that all?")
     trial.answer = answer.text
     if not outputs:
-        trial.trouble = answer.reason or "the model did not finish its turn"
+        trial.trouble = errors[0] if errors and answer.reason else answer.reason or "the model did not finish its turn"
         return trial
     judge(trial, [(target, each) for target, each in delivered if each.source != "user"], prompts[0], outputs[0], build)
     return trial

@@ -14,7 +14,7 @@ def test_a_grant_and_its_revocation_hold_in_a_running_host(cli):
     cli.configure("", '[agents.a]\npython = "cli_agents:echo"\n[sessions.echo]\nagent = "a"')
     cli.serve()
     assert cli.refusal("send", "echo", "one") == "denied"
-    assert cli("allow", "cli", "ec") == "cli may write to echo.\n"
+    assert cli("allow", "cli", "echo") == "cli may write to echo.\n"
     assert cli("ask", "echo", "two") == "two"
     assert cli("grants", "echo").split() == ["SENDER", "TARGET", "SOURCE", "cli", "echo", "grant"]
     assert cli.json("revoke", "cli", "echo") == {"removed": True, "stillAllowed": False, "note": None}
