@@ -1,1 +1,1 @@
-"""The bus: one file per actor, over the rules in `domain` and the SQL in `store`."""
+"""The bus: one file for each actor, over the rules in `domain` and the SQL in `store`."""

@@ -1,73 +1,75 @@
-"""The allowlist: rules from the config file and keywords, and runtime grants. Default deny."""
+"""The allowlist: who may write to whom, and so who may see whom. Whatever no rule or grant allows is denied."""
 
 from __future__ import annotations
 
 from typing import ClassVar
 
-from peerbus.actors import lookups
+from peerbus.actors import access
 from peerbus.actors import messages as m
-from peerbus.actors.base import BusActor, Handlers, log
+from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.census import Census
-from peerbus.actors.directory import ambiguous
+from peerbus.actors.directory import Directory, ambiguous
 from peerbus.actors.domain import addresses, checks, rules
+from peerbus.actors.domain.delivery import Delivery
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Peer
-from peerbus.actors.domain.records import Grant, Revoked
+from peerbus.actors.domain.identity import SessionRow, Who
+from peerbus.actors.domain.post import Committed
+from peerbus.actors.domain.records import Grant, Revoked, RosterRow
 from peerbus.actors.domain.rulebook import Policy, Rulebook
-from peerbus.actors.store import answers, grants, inbox, sessions, waits
-
-_MAX_CACHED = 10_000  # pairs; a megabyte or two
+from peerbus.actors.host_state import HostState
+from peerbus.actors.rules_in_force import RulesInForce
+from peerbus.actors.store import answers, grants, queues, sessions, waits
+from peerbus.actors.store.host_store import MAX_REMEMBERED
+from peerbus.actors.writer import Writer
+from peerbus.supervision import ActorRef
 
 
 class Allowlist(BusActor):
-    def on_start(self) -> None:
-        self._granted: set[tuple[int, int, int, int]] = set()  # both keys and versions
-        self._problem: str | None = None
-        self._open_rulebook()
-
-    def _open_rulebook(self) -> None:
-        """Only the file's rules follow its edits; its other settings stay as the host found them."""
-        bus = self.bus
-        self._book = Rulebook({**bus.file_settings, "allow": bus.config.config.settings["allow"]}, bus.keywords)
+    def __init__(self, host: HostState, writer: Writer, in_force: RulesInForce, rate_limiter: ActorRef) -> None:
+        super().__init__(host, writer)
+        self._in_force = in_force
+        self._rate_limiter = rate_limiter
+        self._book = in_force.current()
+        self._read_in_pass = -1
+        self._generation = -1
+        self._allowed: set[tuple[Policy, int, int]] = set()  # under `_book` and in that generation of the store
 
     def _rules(self) -> Rulebook:
-        try:
-            if self.bus.config.refresh():
-                self._problem = None
-                self._open_rulebook()
-        except BusError as error:
-            if error.message != self._problem:
-                log.error("%s; the last good rules stay in force", error.message)
-            self._problem = error.message
+        """During a pass. All of its inputs were there when it began, so one look at the file serves them all."""
+        if self._read_in_pass != self.writer.passes:
+            self._read_in_pass = self.writer.passes
+            before, self._book = self._book, self._in_force.current()
+            if self._book is not before:
+                self._allowed.clear()
         return self._book
 
-    def _has_grant(self, sender: Peer, target: Peer) -> bool:
-        pair = (sender.key, sender.version, target.key, target.version)
-        if pair not in self._granted:
-            if not (grants.exists(self.db, sender.key, target.key) or self._share_workspace(sender, target)):
-                return False
-            if len(self._granted) >= _MAX_CACHED:
-                self._granted.clear()
-            self._granted.add(pair)
-        return True
+    def _allows(self, policy: Policy, sender: SessionRow, target: SessionRow) -> bool:
+        if self._generation != self.db.generation or len(self._allowed) >= MAX_REMEMBERED:
+            self._generation = self.db.generation
+            self._allowed.clear()
+        pair = (policy, sender.serial, target.serial)
+        if pair not in self._allowed and (self._book.allows(policy, sender, target) or self._has_grant(sender, target)):
+            self._allowed.add(pair)
+        return pair in self._allowed
 
-    def _share_workspace(self, sender: Peer, target: Peer) -> bool:
-        return (
-            sender.cwd == target.cwd
-            and not sender.subagent
-            and grants.in_granted_workspace(self.db, target, sender.app)
-        )
+    def _has_grant(self, sender: SessionRow, target: SessionRow) -> bool:
+        return grants.exists(self.db, sender.serial, target.serial) or self._share_workspace(sender, target)
 
-    def _check(self, routed: m.Routed) -> None:
-        post, sender, target = routed[:3]
-        book = self._rules()
-        limits = book.limits(routed.policy)
-        if post.size > limits.max_message_bytes:
-            raise checks.too_large("message", post.size, limits.max_message_bytes)
+    def _share_workspace(self, sender: SessionRow, target: SessionRow) -> bool:
+        same_folder = sender.cwd == target.cwd and not sender.subagent
+        return same_folder and grants.in_granted_workspace(self.db, target, sender.app)
+
+    # Mail.
+
+    def _check(self, delivery: Delivery) -> Committed | None:
+        sender, target = delivery.sender, delivery.target
+        limits = delivery.limits = self._rules().limits(delivery.policy)
+        checks.fits("message", delivery.post.size, limits.max_message_bytes)
         if sender is not None:
-            if sender.key == target.key:
+            if sender.serial == target.serial:
                 raise BusError("self-send", "that address is your own session; choose another from the roster")
-            if not (book.allows(routed.policy, sender, target) or self._has_grant(sender, target)):
+            if not self._allows(delivery.policy, sender, target):
                 raise BusError(
                     "denied",
                     f"{sender.id} may not write to {target.id}; the user can grant it with `peerbus allow "
@@ -75,69 +77,83 @@ class Allowlist(BusActor):
                 )
         if target.archived:
             raise BusError("target-archived", f"{target.id} is archived; the user must unarchive it first")
-        self.forward(self.bus.rate_limiter, m.Permitted(post, routed, limits))
-
-    def _lend_rules(self, message: m.NeedsRules) -> None:
-        self.forward(self.bus.router, m.WithRules(message.request, self._rules()))
+        committed: Committed | None = self.writer.call(self._rate_limiter, delivery)
+        return committed
 
     def _recheck(self, message: m.Recheck) -> None:
-        book = self._rules()
-        with self.db as db:
-            target = sessions.by_key(db, message.target.key)
-            if target is None or target.owner != self.bus.name:
-                return
-            verdicts: dict[int, bool] = {}
-            kept, denied = [], []
-            for number, key, id in inbox.unchecked_senders(db, target.key):
-                if key not in verdicts:
-                    sender = sessions.by_key(db, key) or Peer(key, id, None, None, None, False, False, -1, None)
-                    verdicts[key] = book.allows(None, sender, target) or self._has_grant(sender, target)
-                if verdicts[key]:
-                    kept.append(number)
-                else:
-                    denied.append(number)
-            inbox.mark_checked(db, kept)
-            answers.discard(db, denied, f"denied by the host that runs {target.id}")
-            waits.rouse(db, target.key)
-            sessions.call_on(db, target)
+        db, target = self.db, message.target
+        self._rules()
+        kept: list[Envelope] = []
+        denied: list[Envelope] = []
+        for envelope in queues.unchecked(db, target.serial):
+            sender = sessions.get(db, envelope.sender) or SessionRow(
+                envelope.sender, envelope.sender_id or "", None, None
+            )
+            (kept if self._allows(None, sender, target) else denied).append(envelope)
+        answers.discard(db, denied, f"denied by the host that runs {target.id}")
+        queues.mark_checked(db, kept)
+        for envelope in kept if waits.any_for(db, target.serial) else ():
+            waits.offer(db, envelope)
 
-    def _party(self, address: str) -> Peer:
-        peer = lookups.exact(self.db, address)
-        if peer is not None:
-            return peer
+    # Who sees whom.
+
+    def _directory(self, who: Who) -> Directory:
+        caller = access.existing(sessions.by_serial(self.db, who.serial), who)
+        return Directory(self.db, self.host, self._in_force.current(), caller)
+
+    def _roster(self, message: m.Roster) -> list[RosterRow]:
+        return self._directory(message.who).roster(message.limit, message.after)
+
+    def _find_sender(self, message: m.FindSender) -> str:
+        return self._directory(message.who).sender(message.address)
+
+    def _find_target(self, message: m.FindTarget) -> str:
+        directory = Directory(self.db, self.host, self._rules(), message.sender)
+        try:
+            return directory.resolve(message.post.address)
+        except BusError:  # a message that has a receiver is measured against that one's limit
+            checks.fits("message", message.post.size, directory.settings.max_message_bytes)
+            raise
+
+    # Grants.
+
+    def _party(self, address: str) -> SessionRow:
+        session = sessions.named(self.db, address)
+        if session is not None:
+            return session
         longer = sessions.starting_with(self.db, address)
-        found = [peer for peer in longer if addresses.abbreviates(address, peer.id)]
+        found = [session for session in longer if addresses.abbreviates(address, session.id)]
         if len(found) > 1:
-            raise ambiguous(address, [peer.id for peer in found])
+            raise ambiguous(address, [session.id for session in found])
         if not found:
-            raise lookups.unknown(address, addresses.near(address, (peer.id for peer in longer)))
+            raise access.unknown(address, addresses.near(address, (session.id for session in longer)))
         return found[0]
 
-    def _policy(self, sender_app: str | None, target: Peer) -> Policy:
-        return Census(self.bus).policy(target.app, target.agent, target.owner, sender_app)
+    def _policy(self, sender_app: str | None, target: SessionRow) -> Policy:
+        return Census(self.db, self.host).policy(target.app, target.agent, target.owner, sender_app)
 
     def _set_grant(self, message: m.SetGrant) -> Grant | Revoked:
-        sender, target = self._party(message.sender), lookups.ours(self.bus, self._party(message.target))
-        if sender.key == target.key:
+        sender, target = self._party(message.sender), access.usable_by(self.host.app, self._party(message.target))
+        if sender.serial == target.serial:
             raise BusError("self-send", f"both sides name {sender.id}; a grant is between two sessions")
-        with self.db as db:
-            if message.granted:
-                grants.add(db, sender.key, target.key)
-                return Grant(sender.id, target.id, "grant")
-            removed = grants.remove(db, sender.key, target.key)
-        if self._rules().allows(self._policy(sender.app, target), sender, target):
+        if message.granted:
+            grants.add(self.db, sender.serial, target)
+            return Grant(sender.id, target.id, "grant")
+        has_rule = self._rules().allows(self._policy(sender.app, target), sender, target)
+        removed = grants.remove(self.db, sender.serial, target.serial)
+        if has_rule:
             return Revoked(removed, True, "a rule in the config still allows this pair; remove it there")
         if self._share_workspace(sender, target):
             return Revoked(removed, True, "the grant for their workspace still allows this pair")
         return Revoked(removed, False)
 
     def _set_workspace_grant(self, message: m.SetWorkspaceGrant) -> Grant | Revoked:
-        with self.db as db:
-            if message.granted:
-                grants.add_workspace(db, message.cwd, self.bus.app)
-                return Grant("*", "*", "grant", message.cwd)
-            removed = grants.remove_workspace(db, message.cwd, self.bus.app)
-        if grants.opens(grants.workspace_apps(self.db, message.cwd), self.bus.app):
+        db, app = self.db, self.host.app
+        if message.granted:
+            grants.add_workspace(db, message.cwd, app)
+            return Grant("*", "*", "grant", message.cwd)
+        removed = grants.remove_workspace(db, message.cwd, app)
+        if grants.opens(grants.workspace_apps(db, message.cwd), app):
             return Revoked(removed, True, "the operator's grant still allows it; use `peerbus revoke --workspace`")
         in_force = self._rules().limits(None).allow
         if any(isinstance(rule, rules.SameWorkspace) and rule.cwd in (None, message.cwd) for rule in in_force):
@@ -146,10 +162,10 @@ class Allowlist(BusActor):
 
     def _list_grants(self, message: m.ListGrants) -> list[Grant]:
         target = self._party(message.target)
-        found = [Grant(sender, target.id, "grant") for sender in grants.senders(self.db, target.key)]
-        if grants.in_granted_workspace(self.db, target, self.bus.app):
+        found = [Grant(sender, target.id, "grant") for sender in grants.senders(self.db, target.serial)]
+        if grants.in_granted_workspace(self.db, target, self.host.app):
             found.append(Grant("*", target.id, "grant", target.cwd))
-        for rule in self._rules().limits(self._policy(self.bus.app, target)).allow:
+        for rule in self._rules().limits(self._policy(self.host.app, target)).allow:
             if isinstance(rule, rules.Allow):
                 if rules.matches(rule.target, target.id):
                     found.append(Grant(rule.sender, target.id, "config"))
@@ -157,10 +173,11 @@ class Allowlist(BusActor):
                 found.append(Grant("*", target.id, "config", target.cwd))
         return list(dict.fromkeys(found))
 
-    handlers: ClassVar[Handlers] = {
-        m.Routed: _check,
-        m.NeedsRules: _lend_rules,
+    handlers: ClassVar[Handlers] = {m.Roster: _roster, m.FindSender: _find_sender}
+    writes: ClassVar[Handlers] = {
+        Delivery: _check,
         m.Recheck: _recheck,
+        m.FindTarget: _find_target,
         m.SetGrant: _set_grant,
         m.SetWorkspaceGrant: _set_workspace_grant,
         m.ListGrants: _list_grants,

@@ -1,61 +1,69 @@
-"""What the bus's actors share: dispatch by message type, and one meaning for each kind of failure."""
+"""What the bus's actors share: two kinds of handler, chosen by the type of the message."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Post, Stale
+from peerbus.actors.host_state import HostState
 from peerbus.actors.store import database
+from peerbus.actors.writer import Postponed, Writer
 from peerbus.supervision import LoopActor
 
-if TYPE_CHECKING:
-    from peerbus.actors.bus import Bus
-
 log = logging.getLogger("peerbus")
-
-_FAILED_WRITE_PAUSE = 1.0  # seconds; a full disk is not freed sooner
 
 Handlers = dict[type, Callable[[Any, Any], Any]]
 
 
 class BusActor(LoopActor):
-    """A handler changes its actor's state only after its last write, so it can always be run again."""
+    """A message for `handlers` is handled at once, and may read the store. Any other waits for the writer's next pass.
 
-    handlers: ClassVar[Handlers]
+    One of the `writes` may be run again after a rollback. So outside the store it acts only through `then`.
+    """
 
-    def __init__(self, bus: Bus) -> None:
+    handlers: ClassVar[Handlers] = {}
+    writes: ClassVar[Handlers] = {}
+
+    def __init__(self, host: HostState, writer: Writer) -> None:
         super().__init__()
-        self.bus = bus
-        self.db = bus.db
+        self.host = host
+        self.writer = writer
+        self.db = writer.db
 
     def on_receive(self, message: Any) -> Any:
+        handler = self.handlers.get(type(message))
+        if handler is None:
+            self.submit(message)
+            return None
         try:
-            if type(message) is Post and self.db.is_lost:  # refuse it before it is forwarded, and so left in doubt
-                self.db.verify()
-            return self.handlers[type(message)](self, message)
-        except database.Busy:
-            self.bus.writes.hold(self.ref, message, self.take_call())
-        except (BusError, Stale) as error:
-            post = getattr(message, "post", None)
-            if post is not None:
-                self.bus.turn_back(post, error, self.take_call())
-            elif isinstance(error, BusError):
-                self.refuse(error)
-            else:
-                raise
-        except (*database.Failure, OSError) as error:  # such as a moment without descriptors
-            if not self.refuse(database.failed(error)):
-                self.bus.runtime.later(_FAILED_WRITE_PAUSE, lambda: self.ref.tell(message))
+            return handler(self, message)
+        except BusError as error:
+            self._refuse(error)
+        except (*database.Failure, OSError) as error:
+            self._refuse(database.failed(error))
         return None
 
-    def refuse(self, error: BusError) -> bool:
-        """Fail the current call. False if there is none, and the error could only be logged."""
-        reply = self.take_call()
+    def submit(self, message: object) -> None:
+        """Have the next pass handle a message, and answer the current call."""
+        reply = self.pass_on_call()
+        if type(message) is Postponed:
+            self.writer.submit(message.actor, message.message, reply)
+        else:
+            self.writer.submit(self.ref, message, reply)
+
+    def then(self, method: Callable[..., object], *args: Any) -> None:
+        """Call one of this actor's methods after the commit, unless this incarnation has ended by then."""
+        self.writer.after(self._unless_ended, method, args)
+
+    def _unless_ended(self, method: Callable[..., object], args: tuple[Any, ...]) -> None:
+        if not self.actor_stopped.is_set():
+            method(*args)
+
+    def _refuse(self, error: BusError) -> None:
+        reply = self.pass_on_call()
         if reply is None:
             log.error("%s: %s", self.ref.path, error)
         else:
             reply.fail(error.with_traceback(None))
-        return reply is not None

@@ -2,75 +2,45 @@
 
 from __future__ import annotations
 
-import contextlib
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from peerbus.actors import handed
-from peerbus.actors import messages as m
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.rulebook import FILE_ONLY, Policy
-from peerbus.actors.store import ownership, slots, waits
-from peerbus.actors.store.ownership import HostRow
-from peerbus.supervision import locks
-from peerbus.transport import endpoints
-
-if TYPE_CHECKING:
-    from peerbus.actors.bus import Bus
+from peerbus.actors.host_state import HostState
+from peerbus.actors.store import hosts
+from peerbus.actors.store.host_store import Store
+from peerbus.actors.store.hosts import HostRow
 
 
 class Census:
     """Good for one handler. It reads and probes only what it is asked about."""
 
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._alive: dict[str, bool] = {bus.name: True}
+    def __init__(self, db: Store, host: HostState) -> None:
+        self._db = db
+        self._host = host
+        self._alive: dict[str, bool] = {host.name: True}
 
     @cached_property
     def hosts(self) -> dict[str, HostRow]:
-        return {host.name: host for host in ownership.hosts(self._bus.db)}
+        return {host.name: host for host in hosts.everyone(self._db)}
 
     @cached_property
-    def apps(self) -> dict[str, str]:
-        return ownership.policies(self._bus.db)
+    def _app_policies(self) -> dict[str, str]:
+        return hosts.app_policies(self._db)
 
     def is_alive(self, name: str | None) -> bool:
-        # The row is read before the lock is probed, so a slot's next holder is never taken for dead.
         if name is not None and name not in self._alive:
-            host = self.hosts.get(name)
-            self._alive[name] = host is not None and slots.is_held(self._bus.db, self._bus.home, host.slot)
+            self._alive[name] = hosts.is_alive(self._db, self.hosts.get(name))
         return name is not None and self._alive[name]
 
-    def reap(self, name: str) -> None:
-        """Free what a dead host held."""
-        host = self.hosts.get(name)
-        with self._bus.db as db:
-            if host is not None:
-                waits.confirm_taken(db, handed.taken_by(self._bus.home, host.slot))
-            ownership.remove(db, name)
-        self.hosts.pop(name, None)
-        if (link := self._bus.open_link(name)) is not None:  # a child that C code forked may keep the socket open
-            link.tell(m.HangUp())
-        with contextlib.suppress(OSError):  # the slot's next holder removes these too
-            if host is not None and slots.borrow(self._bus.db, self._bus.home, host.slot):
-                try:
-                    endpoints.remove(self._bus.home, host.slot)
-                finally:
-                    locks.release(slots.lock_file(self._bus.home, host.slot))
-
-    def reap_all(self) -> bool:
-        """Whether any host was dead."""
-        dead = [name for name in self.hosts if not self.is_alive(name)]
-        for name in dead:
-            self.reap(name)
-        return bool(dead)
-
-    def runner(self, app: str | None, agent: str | None) -> HostRow | None:
-        """Another host that can be reached and can load such a session."""
-        if agent is None or not self._bus.settings.cross_process:
+    def able_to_load(self, session: SessionRow) -> HostRow | None:
+        """Another host that can be reached and can load a stored session."""
+        if session.agent is None or session.restarting or not self._host.settings.cross_process:
             return None
-        for host in self.hosts.values():
-            if host.name != self._bus.name and host.linked and host.runs(app, agent) and self.is_alive(host.name):
-                return host
+        for other in self.hosts.values():
+            can_run = other.name != self._host.name and other.linked and other.runs(session.app, session.agent)
+            if can_run and self.is_alive(other.name):
+                return other
         return None
 
     def policy(self, app: str | None, agent: str | None, owner: str | None, sender_app: str | None) -> Policy:
@@ -78,13 +48,13 @@ class Census:
 
         A mailbox of the command line has no application, so the sender's decides.
         """
-        bus = self._bus
+        host = self._host
         if owner is not None and self.is_alive(owner):
-            return None if owner == bus.name else self.hosts[owner].policy
-        if bus.can_run(app, agent) or (app is None and sender_app == bus.app):
+            return None if owner == host.name else self.hosts[owner].policy
+        if host.can_run(app, agent) or (app is None and sender_app == host.app):
             return None
-        return self.apps.get(app or sender_app or "", FILE_ONLY)
+        return self._app_policies.get(app or sender_app or "", FILE_ONLY)
 
     def policies(self) -> set[Policy]:
         """Every policy that `policy` can give."""
-        return {None, FILE_ONLY, *self.apps.values(), *(host.policy for host in self.hosts.values())}
+        return {None, FILE_ONLY, *self._app_policies.values(), *(host.policy for host in self.hosts.values())}

@@ -7,21 +7,20 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from peerbus.actors.census import Census
 from peerbus.actors.domain import addresses, ids
 from peerbus.actors.domain.errors import BusError, shown
-from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.records import RosterRow
 from peerbus.actors.domain.rulebook import FILE_ONLY, Rulebook
 from peerbus.actors.domain.rules import Scope
+from peerbus.actors.host_state import HostState
 from peerbus.actors.store import grants, sessions
 from peerbus.actors.store.database import Row
+from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.listing import END, Listing, correspondents, few_are_owned
-
-if TYPE_CHECKING:
-    from peerbus.actors.bus import Bus
 
 MAX_CANDIDATES = 10  # named in an `ambiguous-target`
 _COMPARED = 50  # ids of each neighbourhood that are compared with an unknown address
@@ -38,17 +37,18 @@ def ambiguous(address: str, candidates: list[str]) -> BusError:
 
 
 class Directory:
-    def __init__(self, bus: Bus, rules: Rulebook, caller: Peer) -> None:
-        self._bus = bus
+    def __init__(self, db: Store, host: HostState, rules: Rulebook, caller: SessionRow) -> None:
+        self._db = db
+        self._host = host
         self._rules = rules
         self._caller = caller
-        self._census = Census(bus)
+        self._census = Census(db, host)
         # A host's keywords are its application's, and not for a client that happens to use it.
-        self.settings = rules.limits(None if caller.app == bus.app else FILE_ONLY)
+        self.settings = rules.limits(None if caller.app == host.app else FILE_ONLY)
         self._everything = self.settings.roster_scope == "all"
-        self._has_grants = grants.any_from(bus.db, caller.key)
-        self._listing = functools.partial(Listing, bus.db, caller.key if self._has_grants else None)
-        self._granters = set() if caller.subagent else grants.workspace_apps(bus.db, caller.cwd)
+        self._has_grants = grants.any_from(db, caller.serial)
+        self._listing = functools.partial(Listing, db, caller.serial if self._has_grants else None)
+        self._granters = set() if caller.subagent else grants.workspace_apps(db, caller.cwd)
         self._homes: dict[tuple[str | None, ...], tuple[Scope, str | None, bool, bool]] = {}
 
     def resolve(self, address: str) -> str:
@@ -77,10 +77,10 @@ class Directory:
 
     def sender(self, address: str) -> str:
         """Whom a wait names. Those who have written to the caller count as visible, and a full id need not exist."""
-        db = self._bus.db
+        db = self._db
         if sessions.by_id(db, address) is not None:
             return address
-        found = correspondents(db, self._caller.key, address, MAX_CANDIDATES + 1)
+        found = correspondents(db, self._caller.serial, address, MAX_CANDIDATES + 1)
         if len(found) > 1:
             raise ambiguous(address, found)
         try:
@@ -92,7 +92,9 @@ class Directory:
 
     def roster(self, limit: int | None, after: str | None) -> list[RosterRow]:
         """The caller, then live sessions, then stored ones, each group by id."""
-        db, me = self._bus.db, self._caller.id
+        db, me = self._db, self._caller.id
+        if self._caller.archived:
+            return []
         last = sessions.by_id(db, after) if after is not None and after != me else None
         in_stored = after not in (None, me) and not (last and self._census.is_alive(last.owner))
         start = "" if after in (None, me) else str(after)
@@ -106,7 +108,7 @@ class Directory:
 
     def _candidates(self, listing: Listing) -> Iterator[Row]:
         """All that any rule or grant could open to the caller, without reading the rest."""
-        if listing.owned and few_are_owned(self._bus.db):
+        if listing.owned and few_are_owned(self._db):
             return listing.with_prefix("")
         scopes = [self._rules.scope(policy, self._caller) for policy in self._census.policies()]
         prefixes = {prefix for scope in scopes for prefix in scope.prefixes}
@@ -145,6 +147,6 @@ class Directory:
         policy = self._census.policy(app, agent, owner, self._caller.app)
         live = self._census.is_alive(owner)
         workspace = self._caller.cwd if grants.opens(self._granters, app or self._caller.app) else None
-        found = (self._rules.scope(policy, self._caller), workspace, live, live and owner != self._bus.name)
+        found = (self._rules.scope(policy, self._caller), workspace, live, live and owner != self._host.name)
         self._homes[app, agent, owner] = found
         return found

@@ -1,78 +1,65 @@
-"""What the actors ask of each other. Messages that an actor sends only to itself are in its own file."""
+"""What the actors are asked. A message that an actor sends only to itself is in its own file.
+
+A message takes this path in one pass: `Post` -> router -> `Delivery` -> allowlist -> rate limiter -> ask
+coordinator -> the target's proxy, or the session manager if it has none here.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from peerbus.actors.domain.mail import Filter, Peer, Post, Taken, Who
-    from peerbus.actors.domain.rulebook import Policy, Rulebook
-    from peerbus.actors.domain.settings import Settings
-    from peerbus.actors.store.inbox import Cleared
-    from peerbus.actors.store.sessions import Details
-    from peerbus.supervision import ActorRef, Reply
+    from peerbus.actors.domain.attempt import Ending
+    from peerbus.actors.domain.identity import Details, SessionRow, Who
+    from peerbus.actors.domain.post import Post
+    from peerbus.actors.domain.wait import WaitRow
+    from peerbus.actors.store.host_store import Handed
     from peerbus.transport.link import Link
 
-# The send path: Post -> router -> Routed -> allowlist -> Permitted -> rate limiter -> Cleared -> proxy.
-# With no proxy, the last step is Unplaced -> router, which loads the session (Resume) or stores the mail.
-
-
-class Routed(NamedTuple):
-    """`sender` is None for the application. `elsewhere` says why no host here will run the message."""
-
-    post: Post
-    sender: Peer | None
-    target: Peer
-    proxy: ActorRef | None
-    policy: Policy = None
-    elsewhere: str | None = None
-    refusal: str | None = None  # why the target is busy, to be said only once the other checks have passed
-
-
-class Permitted(NamedTuple):
-    post: Post
-    routed: Routed
-    limits: Settings
-
-
-class Unplaced(NamedTuple):
-    post: Post
-    routed: Routed
-    cleared: Cleared
-
-
-class Resume(NamedTuple):
-    post: Post
-    cleared: Cleared
-
-
-class Forward(NamedTuple):
-    """To a peer link: have that host commit this."""
-
-    outgoing: Post
+# To the router.
 
 
 class Unanswered(NamedTuple):
-    """To the router: `host` has not said what became of a post that it may commit until `deadline`."""
+    """`host` has not said what became of a post that it may commit until `deadline`."""
 
-    outgoing: Post
+    post: Post
     host: str
     deadline: float
+
+
+class Status(NamedTuple):
+    who: Who
+    message: int
 
 
 # To the allowlist.
 
 
-class NeedsRules(NamedTuple):
-    """A request that the router can answer only with the rules; it gets them as `WithRules`."""
+class Roster(NamedTuple):
+    who: Who
+    limit: int | None
+    after: str | None
 
-    request: Post | Roster | Resolve
+
+class FindTarget(NamedTuple):
+    """The id of the session that a post's address stands for, which is no id itself."""
+
+    post: Post
+    sender: SessionRow
+
+
+class FindSender(NamedTuple):
+    """The id of the sender that a wait names."""
+
+    who: Who
+    address: str
 
 
 class Recheck(NamedTuple):
     """Check the mail that others committed for a session of this host."""
 
-    target: Who
+    target: SessionRow
 
 
 class SetGrant(NamedTuple):
@@ -90,30 +77,45 @@ class ListGrants(NamedTuple):
     target: str
 
 
-# To the router.
+# To the ask coordinator. An ask or wait itself is a `Waiter`.
 
 
-class WithRules(NamedTuple):
-    request: Post | Roster | Resolve
-    rules: Rulebook
-
-
-class Roster(NamedTuple):
+class Respond(NamedTuple):
     who: Who
-    limit: int | None
-    after: str | None
+    text: str
+    size: int
+    question: int | None
+    turn: int | None
 
 
-class Resolve(NamedTuple):
-    """The id of the sender that a wait names."""
+class Expire(NamedTuple):
+    """End a wait or ask now, as its timeout would."""
 
-    who: Who
-    address: str
+    id: int
 
 
-class Status(NamedTuple):
-    who: Who
-    message: int
+class Collect(NamedTuple):
+    """Another host has given one of this host's waits something."""
+
+    id: int
+
+
+class Poll(NamedTuple):
+    """Another process has written, and may not have been able to tell us."""
+
+
+class Forget(NamedTuple):
+    """Remove a wait whose caller has gone, and give back the message with the seq `taken`, which it never saw."""
+
+    wait: WaitRow
+    taken: int | None = None
+
+
+class ConfirmAnswers(NamedTuple):
+    """Tell the store what the log of taken answers has."""
+
+
+# To the session manager.
 
 
 class Open(NamedTuple):
@@ -150,6 +152,38 @@ class Delete(NamedTuple):
     id: str
 
 
+class Entry(NamedTuple):
+    id: str
+    details: Details
+    archived: bool | None = None
+
+
+class Catalogue(NamedTuple):
+    """Record a client's sessions without loading any. Answered with the ids that are another application's."""
+
+    entries: Sequence[Entry]
+
+
+class Bind(NamedTuple):
+    who: Who
+    packed: bytes
+
+
+class ReadInbox(NamedTuple):
+    who: Who
+
+
+class Attend(NamedTuple):
+    """A session with no proxy here has something new. If that is this host's doing, it `tells` the others."""
+
+    session: int
+    tells: bool = False
+
+
+class FindWork(NamedTuple):
+    """Load the stored sessions whose mail waits for this host."""
+
+
 class Unloaded(NamedTuple):
     """A proxy has gone. If it `failed`, its waiting mail should not bring it straight back."""
 
@@ -157,70 +191,70 @@ class Unloaded(NamedTuple):
     failed: bool = False
 
 
-class Steering(NamedTuple):
-    who: Who
-    turn: int
-
-
 # To a session proxy.
+
+
+class Wake(NamedTuple):
+    """Catch up with what has happened to the session, and start what can start."""
 
 
 class Opened(NamedTuple):
     """Answered with the session's `Profile` once its agent is loaded."""
 
     request: Open
+    session: int
+
+
+class TakeSteering(NamedTuple):
+    turn: int
 
 
 class Drain(NamedTuple):
     """Answered once nothing is under way: no turn in a proxy, no delivery in a link."""
 
 
-# To the ask coordinator.
+# To the proxy of an external session, from its adapter.
 
 
-class Ask(NamedTuple):
-    question: Post
-    timeout: float | None
+class Reserve(NamedTuple):
+    """Answered with the mail that the client should get now."""
 
 
-class Wait(NamedTuple):
-    id: int
-    who: Who
-    wanted: Filter
-    timeout: float | None
-    by_model: bool
+class BeginTurn(NamedTuple):
+    number: int | None
 
 
-class Abandon(NamedTuple):
-    """The caller of an ask or wait was cancelled. Whatever `call` had taken goes back."""
-
-    id: int
-    session: int
-    call: Reply[Any]
+class Confirm(NamedTuple):
+    messages: Collection[int]
+    turn: int
 
 
-class Expire(NamedTuple):
-    """End a wait or ask now, as its timeout would."""
-
-    id: int
-
-
-class Respond(NamedTuple):
-    who: Who
-    text: str
-    size: int
-    ask: int | None
-    turn: int | None
+class EndTurn(NamedTuple):
+    ending: Ending
+    cancelled: bool
 
 
-class Handed(NamedTuple):
-    """Another host has committed an answer as taken by an ask that waits here."""
+class GiveBack(NamedTuple):
+    messages: Collection[int] | None
+    discard: str | None
 
-    taken: Taken
+
+class DiscardQueued(NamedTuple):
+    reason: str
 
 
-class Poll(NamedTuple):
-    """Another process has written, and may not have been able to tell us."""
+ClientReport = Reserve | BeginTurn | Confirm | EndTurn | GiveBack | DiscardQueued
+
+
+# To the scheduler.
+
+
+class CatchUp(NamedTuple):
+    """Run a pass, which begins by reading what other hosts have changed."""
+
+
+class Purge(NamedTuple):
+    """Go on with removing old mail. Answered after one step."""
 
 
 # To the restart coordinator.
@@ -239,6 +273,18 @@ class Review(NamedTuple):
 
 
 # To a peer link.
+
+
+class Forward(NamedTuple):
+    """Have that host commit this."""
+
+    post: Post
+
+
+class Notify(NamedTuple):
+    """Tell that host of what its wait was handed, or else that the table of changes has something for it."""
+
+    handed: Handed | None = None
 
 
 class HangUp(NamedTuple):

@@ -1,34 +1,73 @@
-"""A session proxy: one live session's inbox, and its one turn at a time."""
+"""A session proxy: one live session's mail, and every step of its turns.
+
+A turn is reserved, started, reported, and then finished or given back. A runner in this process confirms its mail
+at once, so the first two steps are one. A runner in another program takes each step by a message of its adapter's.
+"""
 
 from __future__ import annotations
 
+import enum
 import functools
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+import math
+import time
+from typing import Any, ClassVar, NamedTuple
 
-from peerbus.actors import admission
 from peerbus.actors import messages as m
-from peerbus.actors.agents import Calling, Closed, Ended, Loaded, Worker
 from peerbus.actors.base import BusActor, Handlers
-from peerbus.actors.domain import failures
+from peerbus.actors.domain import failures, retry
+from peerbus.actors.domain.attempt import Attempt, Interruption, TurnRow, failure, verdict
+from peerbus.actors.domain.delivery import Delivery
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import STEER, Claim, Ending, Profile, Stale, Who
+from peerbus.actors.domain.identity import USER, Profile, SessionRow, Who
+from peerbus.actors.domain.post import CONTINUATION, NOTE, STEER, Committed, Post
 from peerbus.actors.domain.records import Message, TargetState
-from peerbus.actors.store import answers, database, sessions, turns, waits
-from peerbus.actors.store.database import Look
-from peerbus.actors.store.inbox import Cleared
-from peerbus.actors.store.schema import COMPLETED, FAILED
-from peerbus.supervision import Reply
+from peerbus.actors.domain.states import TurnEnd
+from peerbus.actors.host_state import HostState
+from peerbus.actors.live_sessions import LiveSessions
+from peerbus.actors.runner import Agents, Calling, Closed, Ended, Loaded, RunnerRef
+from peerbus.actors.store import (
+    admission,
+    answers,
+    client_turns,
+    loads,
+    messages,
+    queues,
+    sessions,
+    turn_rows,
+    turns,
+    waits,
+)
+from peerbus.actors.turn_limiter import Ticket, TurnLimiter
+from peerbus.actors.writer import Postponed, Writer
+from peerbus.supervision import ActorRef, Reply, SupervisorRef
 from peerbus.supervision.timers import Timer
-
-if TYPE_CHECKING:
-    from peerbus.actors.bus import Bus
 
 _LOAD_TIMEOUT = 60.0  # seconds for an agent's factory; its senders wait that long at most
 _STUCK = 1.0  # seconds after a cut-off until a release stops waiting for the turn's code
 
+WAKE = m.Wake()
 
-class _Admit(NamedTuple):
-    pass
+
+class Phase(enum.Enum):
+    LOADING = enum.auto()  # senders wait for the load, since it may fail
+    QUEUEING = enum.auto()  # the load goes on, and mail is queued without waiting for it
+    READY = enum.auto()
+    RELEASING = enum.auto()  # the running turn may end, and no other starts
+    CLOSING = enum.auto()  # the session stays ours until its code has stopped, so that no other host runs it meanwhile
+
+
+class Surroundings(NamedTuple):
+    """What all proxies of a host are given."""
+
+    host: HostState
+    writer: Writer
+    agents: Agents
+    runners: SupervisorRef
+    limiter: TurnLimiter
+    live: LiveSessions
+    allowlist: ActorRef
+    session_manager: ActorRef
 
 
 class _Idle(NamedTuple):
@@ -43,303 +82,494 @@ class _Stuck(NamedTuple):
     pass
 
 
-Kept = tuple[object, Reply[Any] | None]
+class _PauseOver(NamedTuple):
+    turn: int
+
+
+Call = tuple[object, Reply[Any] | None]
 
 
 class SessionProxy(BusActor):
     # Class-level defaults keep an idle proxy small.
-    _worker: Worker | None = None
-    _agent: str | None = None
-    _loaded = False
-    _queueing = False  # mail is admitted though the load goes on
-    _turn: int | None = None  # whose code is running, even if it was cancelled
-    _early: list[Kept] | None = None  # calls that wait for the first load, since it may fail
+    _runner: RunnerRef | None = None
+    _ticket: Ticket | None = None  # for the next turn or the load, until that has begun
+    _load_is_recorded = False
     _load_timer: Timer | None = None
-    _batch: list[admission.Arrival] | None = None
+    _pause: Timer | None = None  # before the next attempt at a turn
+    _rested_turn: int | None = None  # whose pause is over, whatever the wall clock says
+    _client_is_busy = False
+    _early: tuple[Call, ...] | list[Call] = ()  # calls that wait for the load
     _releases: tuple[Reply[Any] | None, ...] = ()
     _drains: tuple[Reply[Any] | None, ...] = ()
 
-    def __init__(self, bus: Bus, who: Who) -> None:
-        super().__init__(bus)
+    def __init__(self, around: Surroundings, who: Who) -> None:
+        super().__init__(around.host, around.writer)
+        self._around = around
         self.who = who
 
     def on_start(self) -> None:
-        self._active_at = self.bus.runtime.now()
-        peer = sessions.by_key(self.db, self.who.key)
-        if peer is None or peer.owner != self.bus.name or peer.agent not in (None, *self.bus.agents.names):
+        self._active_at = self.writer.runtime.now()
+        session = sessions.by_serial(self.db, self.who.serial)
+        self._agent = session and session.agent
+        self._phase = Phase.READY if self._agent is None else Phase.QUEUEING if self.ref.restarts else Phase.LOADING
+        if session is None or session.owner != self.host.name or self._agent not in (None, *self.host.agents):
             self._leave()  # it changed hands while this proxy was down
             return
-        self._agent = peer.agent
-        if not self.ref.restarts:
-            self._early = []
-        self._load()
-        if self.bus.settings.resumed_idle and not sessions.is_pinned(self.db, self.who.key):
-            self.later(self.bus.settings.resumed_idle, _Idle())
+        self.writer.submit(self.ref, WAKE)
+        if self.host.settings.resumed_idle and not sessions.is_pinned(self.db, self.who.serial):
+            self.later(self.host.settings.resumed_idle, _Idle())
 
     def on_stop(self) -> None:
-        if self._worker is not None:
-            self._worker.close()
+        self._drop_ticket()
+        if self._runner is not None:
+            self._runner.close()
 
     def on_failure(self, *_: object) -> None:
         self.on_stop()
 
+    # Mail.
+
+    def _deliver(self, delivery: Delivery) -> Committed | None:
+        db, post, session = self.db, delivery.post, delivery.target
+        if self._phase is Phase.LOADING:
+            post.resumed = True
+            self.writer.postpone(self.ref)
+            return None
+        envelope = admission.seal(db, delivery)
+        busy = self._is_busy()
+        if not waits.offer(db, envelope) and (busy or not self._begin_with(session, envelope)):
+            messages.insert(db, envelope)
+            if session.external or not (busy or session.agent is None or envelope.lane == NOTE):
+                db.touch(session.serial)
+        state: TargetState = "remote" if post.deadline else "resumed" if post.resumed else "live"
+        return admission.conclude(db, delivery, envelope, state, busy=busy)
+
+    def _take_steering(self, message: m.TakeSteering) -> list[Message]:
+        """Nearly always there is none, which needs no lock to say."""
+        if queues.has_mail_in(self.db, self.who.serial, STEER):
+            self.submit(message)
+        return []
+
+    def _steer(self, message: m.TakeSteering) -> list[Message]:
+        db, session = self.db, sessions.get(self.db, self.who.serial)
+        turn = turn_rows.open_turn(db, self.who.serial, message.turn)
+        if session is None or turn is None:
+            return []
+        self._recheck(session)
+        steers = queues.share(db, session.serial, STEER)
+        turns.steer(db, turn, steers)
+        return [envelope.as_message() for envelope in steers]
+
+    def _recheck(self, session: SessionRow) -> None:
+        if queues.has_unchecked(self.db, session.serial):
+            self.writer.call(self._around.allowlist, m.Recheck(session))
+
+    def _wake(self, _: m.Wake) -> None:
+        db, runner = self.db, self._runner
+        session = sessions.get(db, self.who.serial)
+        if session is None:
+            self.then(self._leave)
+            return
+        self._recheck(session)
+        if runner is not None and runner.runner is not None:
+            runner.runner.profile = sessions.profile(db, self.who)
+            if runner.attempt is not None and not turn_rows.open_turn(db, session.serial, runner.attempt.turn.number):
+                self.then(self._cancel, runner.attempt)
+        if session.external:
+            self.then(self._follow_client, turn_rows.open_turn(db, session.serial) is not None)
+        if self._load_is_recorded and self._phase is Phase.READY:
+            loads.end(db, session.serial)
+            self.then(setattr, self, "_load_is_recorded", False)
+        if session.agent != self._agent:
+            self.then(self._change_agent, session.agent)
+        elif runner is None and self._agent is not None:
+            self._load(self._agent)
+        else:
+            self._advance(session)
+
+    # Beginning turns.
+
+    def _is_busy(self) -> bool:
+        return self._client_is_busy or (self._runner is not None and self._runner.attempt is not None)
+
+    def _may_begin(self, session: SessionRow) -> bool:
+        blocked = session.archived or session.restarting or self.host.paused
+        return self._phase is Phase.READY and not blocked and session.agent == self._agent
+
+    def _free_runner(self, session: SessionRow) -> RunnerRef | None:
+        runner = self._runner
+        is_free = runner is not None and runner.attempt is None and not session.external
+        return runner if is_free and self._may_begin(session) else None
+
+    def _begin_with(self, session: SessionRow, envelope: Envelope) -> bool:
+        """Begin a turn with a new message, if it is the next in any case. That spares writing it to the queue."""
+        runner = self._free_runner(session)
+        if runner is None or envelope.lane == NOTE:
+            return False
+        outlook = turn_rows.outlook(self.db, session.serial)
+        if outlook.has_mail or outlook.has_open_turn or not self._has_ticket():
+            return False
+        self._start(runner, turns.begin(self.db, session.serial, outlook, [envelope]), [envelope])
+        return True
+
+    def _advance(self, session: SessionRow) -> None:
+        """Begin the next turn, if one can begin: one that was cut off, or else one for the oldest mail."""
+        db, runner = self.db, self._free_runner(session)
+        while runner is not None:
+            outlook = turn_rows.outlook(db, session.serial)
+            if outlook.has_open_turn:
+                if self._run_again(session, runner, turn_rows.open_turns(db, session.serial)[0]):
+                    return
+                continue
+            mail = queues.for_turn(db, session.serial) if outlook.has_mail else None
+            if not mail:
+                break
+            if any(envelope.unchecked for envelope in mail):
+                db.touch(session.serial)  # a wake checks it
+            elif self._has_ticket():
+                self._start(runner, turns.begin(db, session.serial, outlook, mail), mail)
+            return
+        if self._ticket is not None and self._runner is not None:
+            self._drop_ticket()
+
+    def _run_again(self, session: SessionRow, runner: RunnerRef, turn: TurnRow) -> bool:
+        """False if the turn has failed instead."""
+        db, most = self.db, self.host.settings.max_attempts
+        if turn.host is not None:  # nothing runs it, so its report was lost in a crash of this actor
+            turns.cut_off(db, turn, company=1)
+        mail = turns.rewind(db, turn)
+        if any(envelope.lane == CONTINUATION for envelope in mail):  # or restarts could loop
+            reason = turns.CUT_OFF
+        elif retry.is_to_blame(turn.crashes, turn.company, most):
+            reason = failures.too_many_crashes(turn.crashes, turn.reason)
+        else:
+            left = 0 if turn.due_at is None or self._rested_turn == turn.number else turn.due_at - time.time()
+            if left > 0:
+                self._drop_ticket()
+                self.then(self._pause_for, turn.number, min(left, retry.LONGEST_PAUSE))
+            elif self._has_ticket(retry.largest_company(turn.crashes, turn.company, most)):
+                turns.run_again(db, turn)
+                self.then(setattr, self, "_rested_turn", None)
+                self._start(runner, turn, mail)
+            return True
+        turns.finish(db, session, turn, "fail", failure(reason))
+        return False
+
+    def _pause_for(self, turn: int, seconds: float) -> None:
+        """On the monotonic clock, so that a step of the wall clock does not stretch it."""
+        if self._pause is None:
+            self._pause = self.later(seconds, _PauseOver(turn))
+
+    def _pause_over(self, message: _PauseOver) -> None:
+        self._pause, self._rested_turn = None, message.turn
+        self.writer.submit(self.ref, WAKE)
+
+    def _has_ticket(self, company: float = math.inf) -> bool:
+        if self._ticket is None:
+            self._ticket = self._around.limiter.request(company, self._wake_soon)
+        return self._ticket.granted
+
+    def _wake_soon(self) -> None:
+        self.ref.tell(WAKE)
+
+    def _drop_ticket(self) -> None:
+        ticket, self._ticket = self._ticket, None
+        if ticket is not None:
+            self._around.limiter.release(ticket)
+
+    def _start(self, runner: RunnerRef, turn: TurnRow, mail: list[Envelope]) -> None:
+        attempt = Attempt(turn, turns.in_order(mail), *sessions.settings_and_state(self.db, turn.session))
+        ticket, self._ticket = self._ticket, None
+        runner.assign(attempt, ticket)
+        self.writer.on_rollback(runner.assign, None, None)
+        self.writer.after(runner.run, attempt, ticket)
+
+    # Ending turns.
+
+    def _ended(self, report: Ended) -> None:
+        """A predecessor's report counts too: its turn did end, so it need not run again."""
+        db, (runner, attempt, ending) = self.db, report
+        if runner.attempt is attempt:
+            runner.attempt = None
+            self.writer.on_rollback(runner.assign, attempt, None)
+        self._active_at = self.writer.runtime.now()
+        session = sessions.get(db, self.who.serial)
+        if session is None:
+            return
+        if isinstance(ending, Interruption):
+            self._give_back(attempt.turn, ending.reason)
+        elif ending.failure is None or not self.host.closing:  # else the application is pulling its resources away
+            how: TurnEnd = "complete" if ending.failure is None else "fail"
+            answer = verdict(ending, self.host.settings.max_answer_bytes)
+            if turns.finish(db, session, attempt.turn, how, answer) and ending.state is not None:
+                sessions.put(db, session.serial, "state", ending.state)
+        self._advance(session)
+        if self._drains or self._phase is not Phase.READY:
+            self.then(self._rest)
+        if session.agent != self._agent:
+            db.touch(session.serial)
+
+    def _give_back(self, ended: TurnRow, reason: str | None) -> None:
+        """The turn runs again, unless it was cancelled. An agent that gave a reason is given time to recover."""
+        turn = turn_rows.open_turn(self.db, ended.session, ended.number)
+        if turn is not None and turn.attempt == ended.attempt and turn.host is not None:
+            if reason is not None and not self.host.paused:
+                turn.reason, turn.due_at = reason, time.time() + retry.pause(turn.crashes + 1)
+            turns.cut_off(self.db, turn, company=None if self.host.paused else 1)
+
+    def _cancel(self, attempt: Attempt) -> None:
+        if self._runner is not None and self._runner.runner is not None and self._runner.attempt is attempt:
+            self._runner.runner.cancel()
+
+    def _rest(self) -> None:
+        """Let those go on who waited for the turn's end."""
+        if self._is_busy():
+            return
+        drains, self._drains = self._drains, ()
+        for reply in filter(None, drains):
+            reply.set()
+        if self._phase is Phase.RELEASING:
+            self._evict(_Evict())
+        elif self._runner is not None and self._runner.is_closed:
+            self._closed(Closed(self._runner))
+
+    def _drain(self, message: m.Drain) -> None:
+        if self._is_busy():
+            self._drains += (self.take_call(retry=message),)
+
+    # The same steps, for a runner in another program.
+
+    def _client_session(self) -> SessionRow:
+        session = sessions.get(self.db, self.who.serial)
+        if session is None or not session.external:
+            raise not_reported(self.who.id)
+        return session
+
+    def _reserve(self, _: m.Reserve) -> tuple[Message, ...]:
+        session = self._client_session()
+        self._recheck(session)
+        mail = client_turns.next_mail(self.db, session, may_start=self._may_begin(session))
+        for envelope in mail:
+            messages.move(self.db, envelope, "reserve for client")
+        return turns.in_order(mail)
+
+    def _hear_client(self, report: m.ClientReport) -> int | bool | None:
+        db, session = self.db, self._client_session()
+        db.touch(session.serial)
+        match report:
+            case m.BeginTurn(number):
+                return client_turns.begin(db, session, number).number
+            case m.Confirm(ids, number):
+                return client_turns.confirm(db, session, ids, number)
+            case m.EndTurn(ending, cancelled):
+                how: TurnEnd = "cancel" if cancelled else "complete" if ending.failure is None else "fail"
+                client_turns.end(db, session, how, verdict(ending, self.host.settings.max_answer_bytes))
+            case m.GiveBack(ids, discard):
+                client_turns.give_back(db, session.serial, ids, discard)
+            case m.DiscardQueued(reason):
+                answers.discard(db, queues.everything(db, session.serial), reason)
+        return None
+
+    def _follow_client(self, is_busy: bool) -> None:
+        self._client_is_busy = is_busy
+        self._active_at = self.writer.runtime.now()
+        self._rest()
+
     # Loading.
 
-    def _load(self) -> None:
-        self._loaded = self._queueing = False
-        if self._agent is None:
-            self._early = None
-        else:
-            self._worker = self.bus.agents.open(self._agent, sessions.profile(self.db, self.who), self.ref.tell)
-            if self._early is not None:
-                late = Loaded(self._worker, f"it took more than {_LOAD_TIMEOUT:g} s")
-                self._load_timer = self.later(_LOAD_TIMEOUT, late)
+    def _load(self, agent: str) -> None:
+        if self._phase not in (Phase.LOADING, Phase.QUEUEING):
+            return
+        db, serial, most = self.db, self.who.serial, self.host.settings.max_attempts
+        if self._around.agents.has_factory(agent):
+            crashes, company = loads.crashes(db, serial)
+            if serial in self._around.live.unloadable or retry.is_to_blame(crashes, company, most):
+                loads.allow_one_more(db, serial, most)
+                self.writer.after(self._around.live.unloadable.add, serial)
+                self.then(self._load_failed, "its factory kept killing the process; the next host tries it once more")
+                return
+            if not self._has_ticket(retry.largest_company(crashes, company, most)):
+                return
+            loads.begin(db, serial)
+        self.then(self._open_runner, agent, sessions.profile(db, self.who))
 
-    def _on_loaded(self, report: Loaded) -> None:
-        if report.worker is not self._worker:
+    def _open_runner(self, agent: str, profile: Profile) -> None:
+        around = self._around
+        if self._runner is not None or agent != self._agent or around.runners.ended:
+            return
+        runner = around.runners.add(RunnerRef.child(self.ref, around.limiter, around.agents, agent, profile))
+        assert isinstance(runner, RunnerRef)
+        self._runner, self._load_is_recorded = runner, around.agents.has_factory(agent)
+        if self._load_is_recorded:
+            self._load_timer = self.later(_LOAD_TIMEOUT, Loaded(runner, f"it took more than {_LOAD_TIMEOUT:g} s"))
+
+    def _loaded(self, report: Loaded) -> None:
+        """A factory that ends while its session is loaded reports a failure too."""
+        if report.runner is not self._runner or self._phase is Phase.CLOSING:
             return
         if self._load_timer is not None:
             self._load_timer.cancel()
             self._load_timer = None
-        if report.failure is None:
-            self.bus.runtime.post(self._begin)
-            return
-        error = functools.partial(failures.not_loaded, self.who.id, report.failure)
-        self.ref.dead_letters = functools.partial(self.bus.redirect, failure=error)
+        if report.failure is not None:
+            self._load_failed(report.failure)
+        elif self._phase in (Phase.LOADING, Phase.QUEUEING):
+            self._phase = Phase.READY
+            self._drop_ticket()
+            self.writer.submit(self.ref, WAKE)
+            self._go_on()
+
+    def _calling(self, report: Calling) -> None:
+        """Whom the factory now waits for may be waiting to write here, or for a ticket."""
+        if report.runner is self._runner and self._phase in (Phase.LOADING, Phase.QUEUEING):
+            self._phase = Phase.QUEUEING
+            self._drop_ticket()
+            self._go_on()
+
+    def _go_on(self) -> None:
+        """In their order, and ahead of newer calls."""
+        early, self._early = self._early, ()
+        for _, reply in early:
+            if reply is not None:
+                reply.hand_on()
+        self.writer.runtime.post_first(self.ref.deliver, early)
+
+    def _wait_for_load(self, message: object) -> None:
+        self._early = self._early or []
+        assert isinstance(self._early, list)
+        self._early.append((message, self.take_call(retry=message)))
+
+    def _postponed(self, message: Postponed) -> None:
+        if self._phase is Phase.LOADING:
+            self._wait_for_load(message)
+        else:
+            self.submit(message)
+
+    def _opened(self, message: m.Opened) -> Profile | None:
+        if self._phase in (Phase.LOADING, Phase.QUEUEING):
+            self._wait_for_load(message)
+        elif self._phase is not Phase.READY or self._leaving or message.session != self.who.serial:
+            self.take_call(retry=message)  # the session manager opens it anew once this proxy has gone
+        else:
+            return sessions.profile(self.db, self.who)
+        return None
+
+    def _load_failed(self, reason: str) -> None:
+        self.ref.dead_letters = functools.partial(_refuse_or_redirect, self._around.live, self.who.id, reason)
         self._leave(failed=True)
 
-    def _on_calling(self, report: Calling) -> None:
-        """Whom the factory now waits for may be waiting to write here, so mail is queued without the load's outcome."""
-        if report.worker is self._worker and self._early is not None:
-            self.bus.runtime.post(self._begin, False)
-
-    def _begin(self, loaded: bool = True) -> None:
-        """Runs between handlers, so that the calls that waited stay ahead of newer ones."""
-        if not self.actor_stopped.is_set() and not self._loaded:
-            early, self._early = self._early or [], None if loaded else []
-            self._loaded, self._queueing = loaded, True
-            for message, reply in [*early, (Look(self.who.id, self.bus.name), None)]:
-                if reply is not None:
-                    reply.hand_on()
-                self.ref.deliver(message, reply)
-
-    def _postpone(self, message: object) -> bool:
-        if self._early is not None:
-            self._early.append((message, self.take_call(retry=message)))
-        return self._early is not None
-
-    def _opened(self, message: m.Opened) -> Profile:
-        self._look(Look(self.who.id, self.bus.name))  # its details, or even its agent, may be new
-        if self._releases or self._leaving:
-            self.take_call(retry=message)  # the router opens it anew once this proxy has gone
-        else:
-            self._postpone(message)
-        return sessions.profile(self.db, self.who)
-
-    # Mail and turns.
-
-    def _may_start(self, agent: str | None) -> bool:
-        idle = self._turn is None and self._loaded and not self._releases
-        return idle and agent == self._agent and not self.bus.paused
-
-    def _resume(self, message: m.Resume) -> None:
-        if self._queueing or not self._postpone(message):
-            self._deliver(message.cleared, "resumed")
-
-    def _deliver(self, cleared: Cleared, via: TargetState = "live") -> None:
-        if self._early is not None and not self._queueing:
-            self._postpone(m.Resume(cleared.post, cleared))
-            return
-        if cleared.target.key != self.who.key:  # the id was given to a new session; the lower key is the deleted one
-            if cleared.target.key > self.who.key:
-                self._leave()
-            raise Stale
-        if self._batch or (self.ref.queued and not self.bus.writes):  # more may be just behind
-            if not self._batch:
-                self._batch = []
-                self.ref.tell(_Admit())
-            self._batch.append((cleared, via, self.take_call(retry=cleared)))
-        else:
-            self._admit([(cleared, via, self._call)])
-            self._call = None
-
-    def _admit_batch(self, _: _Admit) -> None:
-        waiting = self._batch or []
-        batch, self._batch = waiting[: admission.MAX_BATCH], waiting[admission.MAX_BATCH :] or None
-        if self._batch:
-            self.ref.tell(_Admit())
-        try:
-            if batch:
-                self._admit(batch)
-        except database.Failure:  # one by one, each waits for a busy store or hears of a failed one
-            for cleared, _via, reply in [*batch, *(self._batch or ())]:
-                self.bus.writes.hold(self.ref, cleared, reply)
-            self._batch = None
-
-    def _admit(self, arrivals: list[admission.Arrival]) -> None:
-        target = arrivals[-1][0].target
-        self._start(admission.commit(self.bus, target.key, arrivals, may_start=self._may_start(target.agent)))
-        if target.external:
-            self.bus.changed(target.key)
-
-    def _start(self, claim: Claim | None) -> None:
-        self._active_at = self.bus.runtime.now()
-        if claim is not None and self._worker is not None:
-            self._turn = claim.turn
-            self._worker.run(claim)
-
-    def _look(self, _: Look) -> None:
-        """Catch up with what others have done to the session."""
-        db, key = self.db, self.who.key
-        seat = turns.seat(db, key)
-        if seat is None:
-            self._leave()
-            return
-        if self._worker is not None:
-            self._worker.profile = sessions.profile(db, self.who)
-            if self._turn is not None and waits.running_turn(db, key) != self._turn:
-                self._worker.cancel()
-        if seat.external:
-            self._follow(seat)
-        if seat.agent != self._agent and self._turn is None and not self._releases:
-            self._change_agent(seat.agent)
-        elif seat.has_work or sessions.is_due(db, self.who.id):
-            with db:
-                sessions.seen(db, self.who.id)
-                claim = self._next(turns.seat(db, key))
-            self._start(claim)
-            if waits.has_unchecked(db, key):
-                self.bus.allowlist.tell(m.Recheck(self.who))
-
-    def _follow(self, seat: turns.Seat) -> None:
-        """An external session's client runs its turns, and the store says how far it is."""
-        running, self._turn = self._turn, waits.running_turn(self.db, self.who.key)
-        self._active_at = self.bus.runtime.now()
-        self.bus.changed(self.who.key)
-        if running is not None and self._turn is None:
-            self._rest(seat)
-
-    def _next(self, seat: turns.Seat | None) -> Claim | None:
-        if seat is None or not seat.has_work or seat.blocked or not self._may_start(seat.agent):
-            return None
-        return turns.claim(self.db, self.who.key, self.bus.settings.max_attempts)
-
     def _change_agent(self, agent: str | None) -> None:
-        if agent not in self.bus.agents.names:
+        if self._is_busy() or agent == self._agent or self._phase in (Phase.RELEASING, Phase.CLOSING):
+            return  # the turn's end wakes the proxy again
+        if agent not in self.host.agents:
             self._leave()
-            return
+        else:
+            self._agent = agent
+            self._load_anew(Phase.LOADING)
+
+    def _load_anew(self, phase: Phase) -> None:
         self.on_stop()
-        self._agent = agent
-        self._early = self._early or []
-        self._load()
-
-    def _ended(self, report: Ended) -> None:
-        """A predecessor's report counts too: its turn did end, so it need not run again."""
-        worker, turn, ending = report
-        if ending is not None and ending.failure is not None and self.bus.closing:
-            ending = None  # the application is pulling its resources away
-        current = worker is self._worker
-        running, self._turn = self._turn, None if current else self._turn
-        try:
-            with self.db as db:
-                if ending is not None:
-                    self._commit(turn, ending)
-                seat = turns.seat(db, self.who.key)
-                claim = self._next(seat)
-        except BaseException:
-            self._turn = running  # still running, as far as the store knows
-            raise
-        self._start(claim)
-        if self._turn is None:
-            self._rest(seat)
-
-    def _commit(self, turn: int, ending: Ending) -> None:
-        verdict = answers.verdict(ending, self.bus.settings.max_answer_bytes)
-        outcome = COMPLETED if ending.failure is None else FAILED
-        waiter = self.bus.answer_to()
-        ended = turns.finish(
-            self.db, self.who.key, turn, outcome, verdict, waiter, restarting=self.bus.restarts.under_way
-        )
-        if ended and ending.state is not None:
-            sessions.put(self.db, self.who.key, "state", ending.state)
-
-    def _rest(self, seat: turns.Seat | None) -> None:
-        if self._drains:
-            drains, self._drains = self._drains, ()
-            for reply in filter(None, drains):
-                reply.set()
-        if self._releases:
-            self._evict(_Evict())
-        elif seat is None or seat.agent != self._agent:
-            self.ref.tell(Look(self.who.id, self.bus.name))
-
-    def _steering(self, message: m.Steering) -> list[Message]:
-        if not turns.in_lane(self.db, self.who.key, STEER):
-            return []
-        with self.db as db:
-            return turns.steer(db, self.who.key, message.turn)
-
-    def _drain(self, message: m.Drain) -> None:
-        if self._turn is not None:
-            self._drains += (self.take_call(retry=message),)
+        self._runner, self._phase = None, phase
+        self.writer.submit(self.ref, WAKE)
 
     # Leaving.
 
     def _idle(self, _: _Idle) -> None:
-        db, key, limit = self.db, self.who.key, self.bus.settings.resumed_idle
-        if sessions.is_pinned(db, key):
-            return
-        left = self._active_at + limit - self.bus.runtime.now()
-        if left > 0 or self._turn is not None or self._early is not None or waits.any_for(db, key):
-            self.later(left if left > 0 else limit, _Idle())
-        else:
+        db, serial, limit = self.db, self.who.serial, self.host.settings.resumed_idle
+        left = self._active_at + limit - self.writer.runtime.now()
+        check = self.later(left if left > 0 else limit, _Idle())
+        if sessions.is_pinned(db, serial):
+            check.cancel()
+        elif (
+            left <= 0 and self._phase is Phase.READY and not (turns.would_run(db, serial) or waits.any_for(db, serial))
+        ):
             self._release(m.Release(self.who.id))
 
     def _release(self, message: m.Release) -> None:
-        if self._postpone(message):
+        if self._phase in (Phase.LOADING, Phase.QUEUEING):
+            self._wait_for_load(message)
             return
         self._releases += (None if message.by_itself else self.take_call(retry=message),)
-        if self._turn is None:
+        if self._phase is Phase.READY:
+            self._phase = Phase.RELEASING
+        if not self._is_busy():
             self._evict(_Evict())
         elif not message.by_itself:
-            self.later(self.bus.settings.close_timeout, _Evict())
+            self.later(self.host.settings.close_timeout, _Evict())
 
     def _evict(self, _: _Evict) -> None:
-        """The session stays ours until its code has stopped, so that no other host runs it meanwhile."""
-        if self._worker is None:
+        self._phase = Phase.CLOSING
+        if self._runner is None:
             self._leave()
         else:
-            self._worker.close()
-            self.later(_STUCK + (self._turn is None) * self.bus.settings.close_timeout, _Stuck())
+            self._runner.close()
+            self.later(_STUCK + (not self._is_busy()) * self.host.settings.close_timeout, _Stuck())
 
     def _stuck(self, _: _Stuck) -> None:
-        error = BusError("target-busy", f"{self.who.id} is still running code; it is released when that returns")
-        for reply in filter(None, self._releases):
-            reply.fail(error)
+        if self._runner is not None and not self._runner.is_closed:
+            error = BusError("target-busy", f"{self.who.id} is still running code; it is released when that returns")
+            for reply in filter(None, self._releases):
+                reply.fail(error)
 
     def _closed(self, report: Closed) -> None:
-        if report.worker is self._worker:
+        """If its turn's end is yet to be committed, `_rest` comes back here."""
+        if report.runner is not self._runner:
+            return
+        if self._phase in (Phase.READY, Phase.LOADING, Phase.QUEUEING):  # it was killed
+            self._load_anew(Phase.LOADING if self._phase is Phase.LOADING else Phase.QUEUEING)
+        elif report.runner.attempt is None:
             self._leave()
 
     def _leave(self, *, failed: bool = False) -> None:
         self.stop()
-        for reply in (None, *filter(None, self._releases)):  # the first is not dropped with a caller who left
-            self.bus.router.tell(m.Unloaded(self.who, failed), reply)
+        for reply in (None, *filter(None, self._releases)):  # the first is for a caller who no longer waits
+            self._around.session_manager.tell(m.Unloaded(self.who, failed), reply)
 
     handlers: ClassVar[Handlers] = {
-        Cleared: _deliver,
-        Ended: _ended,
-        Look: _look,
-        Loaded: _on_loaded,
-        Calling: _on_calling,
+        Postponed: _postponed,
+        Loaded: _loaded,
+        Calling: _calling,
         Closed: _closed,
-        m.Resume: _resume,
         m.Opened: _opened,
-        m.Steering: _steering,
+        m.TakeSteering: _take_steering,
         m.Release: _release,
         m.Drain: _drain,
-        _Admit: _admit_batch,
+        _PauseOver: _pause_over,
         _Idle: _idle,
         _Evict: _evict,
         _Stuck: _stuck,
     }
+    writes: ClassVar[Handlers] = {
+        Delivery: _deliver,
+        Ended: _ended,
+        m.Wake: _wake,
+        m.TakeSteering: _steer,
+        m.Reserve: _reserve,
+        **dict.fromkeys((m.BeginTurn, m.Confirm, m.EndTurn, m.GiveBack, m.DiscardQueued), _hear_client),
+    }
+
+
+def not_reported(id: str) -> BusError:
+    return BusError("target-busy", f"{id} is not an external session that is live in this host; open it first")
+
+
+def redirect(writer: Writer, session_manager: ActorRef, message: object, reply: Reply[Any] | None) -> None:
+    """Deal with mail for a proxy that has gone."""
+    if isinstance(message, Postponed):
+        writer.submit(message.actor, message.message, reply)
+    elif isinstance(message, m.Opened):
+        session_manager.tell(message.request, reply)
+    elif isinstance(message, m.Release):
+        session_manager.tell(message, reply)
+    elif reply is not None and isinstance(message, m.ClientReport):
+        reply.fail(not_reported("that"))
+    elif reply is not None:
+        reply.set()
+
+
+def _refuse_or_redirect(live: LiveSessions, id: str, reason: str, message: object, reply: Reply[Any] | None) -> None:
+    """For a proxy whose load has failed."""
+    post = message.message if isinstance(message, Postponed) else None
+    if reply is not None and (isinstance(post, Post) or isinstance(message, m.Opened)):
+        reply.fail(failures.not_loaded(id, reason, post.sender if isinstance(post, Post) else USER))
+    else:
+        live.dead_letters(message, reply)

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
         Sent,
     )
     from peerbus.actors.domain.rules import Allow, SameWorkspace
-    from peerbus.agent_errors import CutOff, Failed
     from peerbus.blocking import SyncSession, SyncTurn
     from peerbus.blocking_host import SyncHost, open_host_sync
     from peerbus.host import Host, open_host
-    from peerbus.per_session_agent import per_session
+    from peerbus.runners.errors import CutOff, Failed
+    from peerbus.runners.per_session import per_session
     from peerbus.session import Session
     from peerbus.tools import ToolResult
     from peerbus.turn import Turn
@@ -35,11 +35,11 @@ else:
             "actors.domain.framing": "frame",
             "actors.domain.records": "Answer Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
-            "agent_errors": "CutOff Failed",
+            "runners.errors": "CutOff Failed",
             "blocking": "SyncSession SyncTurn",
             "blocking_host": "SyncHost open_host_sync",
             "host": "Host open_host",
-            "per_session_agent": "per_session",
+            "runners.per_session": "per_session",
             "session": "Session",
             "tools": "ToolResult",
             "turn": "Turn",

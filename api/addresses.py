@@ -16,7 +16,7 @@ async def resolve(session: Session, address: str, parameter: str) -> str:
     """The id for an id, an id prefix or a title. A full id need not exist. A refusal names the `parameter`."""
     caller = session._caller
     try:
-        request = m.NeedsRules(m.Resolve(session._profile.who, checks.address(address)))
+        request = m.FindSender(session._profile.who, checks.address(address))
         return str(await caller.call(caller.bus.allowlist, request))
     except BusError as error:
         raise BusError(error.code, f"{parameter}: {error.message}", error.retry_after, error.sessions) from None
@@ -26,7 +26,7 @@ async def exists(session: Session, id: str) -> bool:
     if not ids.is_session_id(id):
         return False
     try:
-        await session._caller.call(session._caller.bus.router, m.Attach(id, False))
+        await session._caller.call(session._caller.bus.session_manager, m.Attach(id, False))
     except BusError as error:
         if error.code not in ("unknown-target", "target-busy"):
             raise

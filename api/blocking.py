@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from peerbus.actors.domain.mail import Claim, Profile
+from peerbus.actors.domain.attempt import Attempt
+from peerbus.actors.domain.identity import Profile
 from peerbus.caller import Caller
 from peerbus.session import Details, Session
 from peerbus.turn import Turn, TurnData
@@ -59,9 +60,9 @@ class SyncSession(Details):
 class SyncTurn(TurnData):
     """The `Turn` of a plain `def` agent, whose methods block."""
 
-    def __init__(self, caller: Caller, profile: Profile, claim: Claim) -> None:
-        super().__init__(caller, profile, claim)
-        self._inner = Turn(caller, profile, claim)
+    def __init__(self, caller: Caller, profile: Profile, attempt: Attempt) -> None:
+        super().__init__(caller, profile, attempt)
+        self._inner = Turn(caller, profile, attempt)
         self.session = SyncSession(self._inner.session)
 
     reply = blocking(Turn.reply)

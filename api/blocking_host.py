@@ -19,8 +19,8 @@ from peerbus.blocking import SyncSession, blocking, finish
 from peerbus.caller import Caller
 from peerbus.exit_signal import ExitSignal
 from peerbus.host import Host, Path, open_host
-from peerbus.local_agents import Agent
 from peerbus.loops import Loop, loop_for, run_on
+from peerbus.runners.registry import Agent
 from peerbus.supervision import ChildInfo, Reply
 from peerbus.supervision.supervisor import is_async
 
@@ -142,7 +142,7 @@ def open_host_sync(
             yield SyncHost(Host(Caller(bus, blocking=True)))
     except KeyboardInterrupt:
         if opened.done() and opened.exception() is None:
-            opened.result()._bus.restarts.call_off("the host was stopped")
+            opened.result()._bus.call_off_restart("the host was stopped")
         raise
     finally:
         if os.getpid() == pid:  # a forked child has no host's thread to wait for
@@ -150,5 +150,5 @@ def open_host_sync(
             ended.exception()
             thread.join(_LOOP_END)
             if opened.exception() is None:
-                opened.result()._bus.restarts.shield()
+                opened.result()._bus.shield_restart()
             ended.result()

@@ -15,11 +15,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-from peerbus.actors import external
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, failures, ids
-from peerbus.actors.domain.mail import Ending, Inbox
+from peerbus.actors.domain.attempt import Ending
 from peerbus.actors.domain.records import Message
+from peerbus.actors.session_proxy import not_reported
+from peerbus.actors.store.client_turns import Inbox
 from peerbus.caller import Caller
 from peerbus.handover import handing_over
 from peerbus.session import Session
@@ -27,7 +28,7 @@ from peerbus.supervision import Reply
 from peerbus.tools import ToolResult
 
 if TYPE_CHECKING:
-    from peerbus.actors.store.sessions import Details
+    from peerbus.actors.domain.identity import Details
     from peerbus.host import Host
 
 _CATALOGUE_BATCH = 200  # sessions per commit: a few milliseconds of the loop and of the store's lock
@@ -47,27 +48,36 @@ class ExternalSession(Session):
     @classmethod
     async def attach(cls, caller: Caller, id: str) -> ExternalSession:
         """Act for a session that exists, whoever owns it."""
-        return cls(caller, await caller.call(caller.bus.router, m.Attach(checks.session_id(id), False)), 0)
+        return cls(caller, await caller.call(caller.bus.session_manager, m.Attach(checks.session_id(id), False)), 0)
 
     @classmethod
     def of(cls, session: Session) -> ExternalSession:
         """From the handle that a `per_session` factory was given."""
         return cls(session._caller, session._profile, 0)
 
-    async def _step(self, action: Callable[..., Any], *arguments: object) -> Any:
-        return await self._caller.call(self._caller.bus.router, external.Step(self._profile.who, action, arguments))
+    async def _report(self, report: m.ClientReport) -> Any:
+        proxy = self._caller.proxy(self._profile.who)
+        if proxy is None:
+            await self.inbox()  # which says so if it was deleted
+            raise not_reported(self.id)
+        return await self._caller.call(proxy, report)
 
-    def handing_over(self, name: str, arguments: Mapping[str, Any] | None) -> AbstractAsyncContextManager[ToolResult]:
-        """Like `call_tool`, for a block that writes the result out to the client. See `peerbus.handover`."""
-        return handing_over(self._as_model(), name, arguments)
+    def handing_over(
+        self, name: str, arguments: Mapping[str, Any] | None, *, borrows_answers: bool = False
+    ) -> AbstractAsyncContextManager[ToolResult]:
+        """Like `call_tool`, for a block that writes the result out to the client. See `peerbus.handover`.
+
+        With `borrows_answers`, an ask's answer is like a wait's message: it queues again unless it is confirmed.
+        """
+        return handing_over(self._as_model(), name, arguments, borrows_answers=borrows_answers)
 
     async def inbox(self) -> Inbox:
-        inbox: Inbox = await self._step(external.inbox)
+        inbox: Inbox = await self._caller.call(self._caller.bus.session_manager, m.ReadInbox(self._profile.who))
         return inbox
 
     async def until(self, ready: Callable[[Inbox], object]) -> Inbox:
         """Wait until the inbox is `ready`. Only the host that owns the session hears of its changes."""
-        watchers, key = self._caller.bus.watchers, self._profile.who.key
+        watchers, key = self._caller.bus.live.watchers, self._profile.who.serial
         while True:
             changed: Reply[None] = Reply()
             watchers.setdefault(key, []).append(changed)
@@ -78,10 +88,12 @@ class ExternalSession(Session):
             finally:
                 if not changed.done:
                     watchers[key].remove(changed)
+                    if not watchers[key]:
+                        del watchers[key]
 
     async def begin_turn(self, number: int | None = None) -> int:
         """Under the client's own number, if it has one. A turn that was still running has failed."""
-        turn: int = await self._step(external.begin, None if number is None else checks.count(number, "turn"))
+        turn: int = await self._report(m.BeginTurn(None if number is None else checks.count(number, "turn")))
         return turn
 
     async def end_turn(
@@ -94,30 +106,26 @@ class ExternalSession(Session):
         if failure and not public:
             failure = f"{failures.IN_CLIENT}: {failure}"
         failure = failure or ("cancelled" if cancelled else None)
-        await self._step(external.end, Ending(text, failure and failures.storable(failure)), cancelled)
+        await self._report(m.EndTurn(Ending(text, failure and failures.storable(failure)), cancelled))
 
-    async def hand(self) -> tuple[Message, ...]:
+    async def reserve(self) -> tuple[Message, ...]:
         """Reserve what the client should get now: steers in mid-turn, else one turn's mail, else nothing."""
-        messages: tuple[Message, ...] = await self._step(external.hand)
+        messages: tuple[Message, ...] = await self._report(m.Reserve())
         return messages
 
     async def confirm(self, message_ids: Iterable[str], turn: int) -> bool:
         """The client's turn has these, handed or from a wait. False, and no turn begins, if that was known."""
         numbers = [ids.parse(id) for id in message_ids]
-        return bool(await self._step(external.confirm, numbers, checks.count(turn, "turn")))
-
-    async def borrow_answer(self, ask_id: str) -> str:
-        """Have the answer that `ask` has just returned queue again unless it is confirmed. Returns its id."""
-        return str(await self._step(external.borrow_answer, ids.parse(ask_id)))
+        return bool(await self._report(m.Confirm(numbers, checks.count(turn, "turn"))))
 
     async def give_back(self, message_ids: Iterable[str] | None = None, *, discard: str | None = None) -> None:
         """The client does not have these (None: any) after all. They queue again, or go with a `discard` reason."""
         numbers = None if message_ids is None else [ids.parse(id) for id in message_ids]
-        await self._step(external.give_back, numbers, discard)
+        await self._report(m.GiveBack(numbers, discard))
 
     async def discard_waiting(self, reason: str) -> None:
         """The client cannot be given what is queued, now or later. Those who asked are told."""
-        await self._step(external.discard_waiting, reason)
+        await self._report(m.DiscardQueued(reason))
 
     @property
     def binding(self) -> Any:
@@ -126,18 +134,18 @@ class ExternalSession(Session):
 
     async def bind(self, value: Any) -> None:
         """Store at once, unlike a turn's state, what finds the session's other half. For any session."""
-        await self._step(external.bind, checks.pack(value, "binding", checks.MAX_SETTINGS_BYTES))
+        packed = checks.pack(value, "binding", checks.MAX_SETTINGS_BYTES)
+        await self._caller.call(self._caller.bus.session_manager, m.Bind(self._profile.who, packed))
 
 
-async def catalogue(host: Host, entries: Iterable[external.Entry]) -> list[str]:
+async def catalogue(host: Host, entries: Iterable[m.Entry]) -> list[str]:
     """Put a client's sessions on the roster without loading them. Returns the ids that another application has."""
     marked = [
-        external.Entry(checks.session_id(id), details._replace(external=True), archived)
-        for id, details, archived in entries
+        m.Entry(checks.session_id(id), details._replace(external=True), archived) for id, details, archived in entries
     ]
     foreign: list[str] = []
     for start in range(0, len(marked), _CATALOGUE_BATCH):
         foreign += await host._caller.call(
-            host._bus.router, external.Catalogue(marked[start : start + _CATALOGUE_BATCH])
+            host._bus.session_manager, m.Catalogue(marked[start : start + _CATALOGUE_BATCH])
         )
     return foreign

@@ -11,24 +11,23 @@ from typing import Any
 from peerbus import service
 from peerbus.actors import home as homes
 from peerbus.actors import messages as m
-from peerbus.actors.bus import Bus
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain import settings as setting_rules
 from peerbus.actors.domain.errors import shown, suggestion
 from peerbus.actors.domain.homes import default_home
-from peerbus.actors.domain.mail import USER, Filter
+from peerbus.actors.domain.identity import USER, Details
 from peerbus.actors.domain.records import Answer, Grant, Message, Mode, Receipt, Revoked, Sent
 from peerbus.actors.domain.settings import Settings
-from peerbus.actors.restarts import ForeignHost
-from peerbus.actors.store.sessions import Details
-from peerbus.caller import Caller
+from peerbus.actors.restart.leaving import ForeignHost
+from peerbus.actors.tree import Options, Tree
+from peerbus.caller import PLAIN, Caller
 from peerbus.green_threads import refuse_gevent
-from peerbus.local_agents import Agent, LocalAgents
+from peerbus.runners.function import current_turn
+from peerbus.runners.registry import Agent, LocalAgents
 from peerbus.session import Session
 from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
 from peerbus.supervision.policy import RestartType
 from peerbus.supervision.runtime import open_runtime
-from peerbus.worker import current_turn
 
 Path = str | os.PathLike[str]
 
@@ -66,24 +65,23 @@ class Host:
 
     async def _open(self, id: str | None, details: Details, app: str | None = None) -> Session:
         request = m.Open(ids.new_session_id() if id is None else checks.session_id(id), details, app)
-        return Session(self._caller, await self._caller.call(self._bus.router, request))
+        return Session(self._caller, await self._caller.call(self._bus.session_manager, request))
 
     async def prompt(
         self, id: str, text: str | Sequence[str], *, mode: Mode = "followup", key: str | None = None
     ) -> Sent:
         """The application's own input to its own session: source `user`, and no allowlist or rate."""
-        return await self._caller.send(USER, id, text, mode, key, False)
+        return await self._caller.send(USER, PLAIN, id, text, mode, key, False)
 
     async def ask(
         self, id: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
     ) -> Answer:
         """Like `prompt`, and waits for the turn's answer."""
-        return await self._caller.ask(USER, id, text, timeout, key)
+        return await self._caller.ask(USER, PLAIN, id, text, timeout, key)
 
     async def wait(self, *, ask_id: str, timeout: float | None = None) -> Message | None:
         """The answer to a `host.ask` that was still pending. None at the timeout."""
-        wanted = Filter(ask=checks.message_id(ask_id, "ask_id"))
-        return await self._caller.wait(USER, wanted, checks.timeout(timeout))
+        return await self._caller.wait(USER, PLAIN, None, checks.message_id(ask_id, "ask_id"), checks.timeout(timeout))
 
     async def status(self, message_id: str) -> Receipt:
         """What became of a `host.prompt` or `host.ask`."""
@@ -117,22 +115,22 @@ class Host:
         """
         turn = current_turn.get()
         by_itself = turn is not None and turn._caller.bus is self._bus and turn._profile.who.id == id
-        await self._caller.call(self._bus.router, m.Release(checks.session_id(id), by_itself))
+        await self._caller.call(self._bus.session_manager, m.Release(checks.session_id(id), by_itself))
 
     async def cancel(self, id: str) -> None:
         """Cancel the running turn and discard what is queued."""
-        await self._caller.call(self._bus.router, m.Cancel(checks.session_id(id)))
+        await self._caller.call(self._bus.session_manager, m.Cancel(checks.session_id(id)))
 
     async def archive(self, id: str) -> None:
         """Hide a session and refuse its mail. What is queued stays, and runs after `unarchive`."""
-        await self._caller.call(self._bus.router, m.Archive(checks.session_id(id), True))
+        await self._caller.call(self._bus.session_manager, m.Archive(checks.session_id(id), True))
 
     async def unarchive(self, id: str) -> None:
-        await self._caller.call(self._bus.router, m.Archive(checks.session_id(id), False))
+        await self._caller.call(self._bus.session_manager, m.Archive(checks.session_id(id), False))
 
     async def delete(self, id: str) -> None:
         """Remove a session with its mail, state and grants."""
-        await self._caller.call(self._bus.router, m.Delete(checks.session_id(id)))
+        await self._caller.call(self._bus.session_manager, m.Delete(checks.session_id(id)))
 
     async def supervise(
         self,
@@ -226,19 +224,17 @@ async def hosting(
     folder = homes.folder(default_home() if home is None else home, "home")
     local = LocalAgents(agents)
     async with open_runtime() as runtime:
-        bus = local.bus = Bus(runtime, folder, app, local, keywords)
+        bus = local.bus = Tree(runtime, folder, app, local, keywords, Options(on_restart, foreign, may_load))
         bus.service = functools.partial(service.handle, bus)
-        bus.restarts.on_restart, bus.restarts.foreign = on_restart, foreign
-        bus.may_load = may_load
         try:
             await runtime.complete(bus.start)
             with runtime.interruptible():
                 yield Host(Caller(bus))
         except BaseException as error:
             if not isinstance(error, Exception | SystemExit):  # Ctrl-C, or a cancellation: the user wants it gone
-                bus.restarts.call_off("the host was stopped")
+                bus.call_off_restart("the host was stopped")
             raise
         finally:
             if not runtime.forked:  # the host is the parent's to close
                 await runtime.complete(bus.close)
-                bus.restarts.shield()
+                bus.shield_restart()

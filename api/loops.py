@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import trio
 
-from peerbus.local_agents import Agent
-from peerbus.per_session_agent import PerSession
+from peerbus.runners.per_session import PerSession
+from peerbus.runners.registry import Agent
 
 Loop = Literal["asyncio", "trio"]
 

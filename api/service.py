@@ -13,17 +13,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from peerbus.actors import messages as m
-from peerbus.actors.bus import Bus
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.records import Restart
+from peerbus.actors.tree import Tree
 from peerbus.caller import Caller
 from peerbus.session import Session
 from peerbus.tools import ToolResult, answer_result, run_call
 
 Request = Mapping[str, Any]
 # For each op: what runs it, and the types of its fields.
-Ops = Mapping[str, tuple[Callable[[Bus, Request], Awaitable[Any]], Mapping[str, Any]]]
+Ops = Mapping[str, tuple[Callable[[Tree, Request], Awaitable[Any]], Mapping[str, Any]]]
 
 _NONE = type(None)
 # Who acts (see `identify`), and the time on the monotonic clock after which the client may have given up.
@@ -34,7 +34,7 @@ _WAIT_SETTINGS = {"wait_timeout", "ask_busy_timeout", "max_wait"}
 
 async def attach(caller: Caller, id: str, *, create: bool) -> Session:
     """A handle that does not own its session. With `create`, an unknown id becomes a mailbox of no application."""
-    return Session(caller, await caller.call(caller.bus.router, m.Attach(checks.session_id(id), create)))
+    return Session(caller, await caller.call(caller.bus.session_manager, m.Attach(checks.session_id(id), create)))
 
 
 async def shell_session(caller: Caller, name: str | None, shell: Sequence[object]) -> Session | None:
@@ -58,12 +58,12 @@ async def identify(caller: Caller, name: str | None, shell: Sequence[object]) ->
     return own._as_model() if own else await attach(caller, ids.CLI if name is None else name, create=True)
 
 
-def extend(bus: Bus, ops: Ops) -> None:
+def extend(bus: Tree, ops: Ops) -> None:
     """Have one host answer these as well."""
     bus.service = functools.partial(handle, bus, ops={**_OPS, **ops})
 
 
-async def handle(bus: Bus, request: Any, ops: Ops | None = None) -> Any:
+async def handle(bus: Tree, request: Any, ops: Ops | None = None) -> Any:
     ops = ops or _OPS
     if not isinstance(request, dict):
         raise checks.invalid(f"a request is a map, not {shown(request)}")
@@ -79,7 +79,7 @@ async def handle(bus: Bus, request: Any, ops: Ops | None = None) -> Any:
     return await run(bus, request)
 
 
-async def _acting(bus: Bus, request: Request) -> Session:
+async def _acting(bus: Tree, request: Request) -> Session:
     session = await identify(Caller(bus), request.get("as"), request.get("shell") or ())
     # A host that wakes from a suspension must not act on what its client has settled elsewhere since.
     if request.get("deadline") is not None and time.monotonic() >= request["deadline"]:
@@ -95,30 +95,30 @@ def reported(result: ToolResult) -> dict[str, Any]:
     return {"text": result.text, "data": result.data}
 
 
-async def _ping(bus: Bus, request: Request) -> None:
+async def _ping(bus: Tree, request: Request) -> None:
     pass
 
 
-async def _tree(bus: Bus, request: Request) -> list[dict[str, Any]]:
+async def _tree(bus: Tree, request: Request) -> list[dict[str, Any]]:
     return [dataclasses.asdict(child) for child in bus.root.tree()]
 
 
-async def _restart(bus: Bus, request: Request) -> str:
+async def _restart(bus: Tree, request: Request) -> str:
     restart: Restart = await Caller(bus).call(bus.restart_coordinator, m.RequestRestart(None))
     return restart.restart_id
 
 
-async def _id(bus: Bus, request: Request) -> dict[str, Any]:
+async def _id(bus: Tree, request: Request) -> dict[str, Any]:
     session = await _acting(bus, request)
     return reported(ToolResult(session.id, {"id": session.id}))
 
 
-async def _tool(bus: Bus, request: Request) -> dict[str, Any]:
+async def _tool(bus: Tree, request: Request) -> dict[str, Any]:
     session = await _acting(bus, request)
     return reported(await run_call(session, request["tool"], request.get("arguments")))
 
 
-async def _ask(bus: Bus, request: Request) -> dict[str, Any]:
+async def _ask(bus: Tree, request: Request) -> dict[str, Any]:
     """`bus_ask` with a key, so that it can be repeated."""
     if bus.keywords.keys() & _WAIT_SETTINGS:
         raise BusError("moved", "this host does not wait as long as the config file says")

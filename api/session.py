@@ -9,9 +9,9 @@ from typing import Any, Self
 from peerbus import tool_schemas
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks
-from peerbus.actors.domain.mail import Filter, Profile
+from peerbus.actors.domain.identity import Profile
 from peerbus.actors.domain.records import Answer, Message, Mode, Receipt, Replied, Restart, RosterRow, Sent
-from peerbus.caller import Caller
+from peerbus.caller import PLAIN, Caller, Manner
 from peerbus.tools import ToolResult, run_tool
 
 
@@ -52,19 +52,21 @@ class Details:
 class Session(Details):
     """Comes from `host.session` or `turn.session`. Times are seconds; refusals raise `BusError`."""
 
-    __slots__ = ("_by_model", "_caller", "_turn")
+    __slots__ = ("_caller", "_manner")
 
     def __init__(self, caller: Caller, profile: Profile, turn: int | None = None) -> None:
         self._caller = caller
         self._profile = profile
-        self._turn = turn
-        self._by_model = False
+        self._manner = PLAIN if turn is None else Manner(turn)
+
+    def _with(self, **manner: Any) -> Self:
+        changed = copy.copy(self)
+        changed._manner = self._manner._replace(**manner)
+        return changed
 
     def _as_model(self) -> Self:
         """This handle for the calls that a model makes, which the default rate and wait limits bind."""
-        marked = copy.copy(self)
-        marked._by_model = True
-        return marked
+        return self._with(by_model=True)
 
     async def send(
         self,
@@ -81,18 +83,18 @@ class Session(Details):
         the next. Repeating a `key` with the same text returns the first result. `supersede` replaces
         your newest unclaimed message there.
         """
-        return await self._caller.send(self._profile.who, target, text, mode, key, supersede, by_model=self._by_model)
+        return await self._caller.send(self._profile.who, self._manner, target, text, mode, key, supersede)
 
     async def ask(
         self, target: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
     ) -> Answer:
         """Send a question and wait for its answer. If the wait ends first, the answer comes as a message."""
-        return await self._caller.ask(self._profile.who, target, text, timeout, key, by_model=self._by_model)
+        return await self._caller.ask(self._profile.who, self._manner, target, text, timeout, key)
 
     async def reply(self, text: str, *, ask_id: str | None = None) -> Replied:
         """Answer a question that this session holds. `ask_id` is needed only if it holds several."""
         ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
-        request = m.Respond(self._profile.who, *checks.text(text), ask, self._turn)
+        request = m.Respond(self._profile.who, *checks.text(text), ask, self._manner.turn)
         replied: Replied = await self._caller.call(self._caller.bus.ask_coordinator, request)
         return replied
 
@@ -104,8 +106,8 @@ class Session(Details):
         seconds = checks.timeout(timeout)
         ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
         if sender is not None:
-            sender = await caller.call(caller.bus.allowlist, m.NeedsRules(m.Resolve(who, checks.address(sender))))
-        return await caller.wait(who, Filter(sender, ask, self._turn), seconds, by_model=self._by_model)
+            sender = await caller.call(caller.bus.allowlist, m.FindSender(who, checks.address(sender)))
+        return await caller.wait(who, self._manner, sender, ask, seconds)
 
     async def status(self, message_id: str) -> Receipt:
         """What became of a message that this session sent, or took with `wait`."""
@@ -120,7 +122,7 @@ class Session(Details):
             None if limit is None else checks.count(limit, "limit"),
             None if after is None else checks.session_id(after),
         )
-        rows: list[RosterRow] = await self._caller.call(self._caller.bus.allowlist, m.NeedsRules(request))
+        rows: list[RosterRow] = await self._caller.call(self._caller.bus.allowlist, request)
         return rows
 
     async def restart_host(self, *, continue_after_restart: bool = True, continuation: str | None = None) -> Restart:

@@ -86,8 +86,7 @@ def _ask_id(arguments: Arguments) -> str | None:
 
 
 def _answer_id(ask_id: str) -> str:
-    """An answer is the message after its question."""
-    return ids.show(ids.parse(ask_id) + 1)
+    return ids.show(ids.answer_to(ids.parse(ask_id)))
 
 
 def _sentences(*parts: str | None) -> str:
@@ -250,7 +249,7 @@ async def _take(session: Session, arguments: Arguments) -> Message | None:
         if asked.text is None and asked.target not in (None, sender):  # with a text, it is not a question of ours
             raise checks.invalid(f"from is {sender}, but that question went to {asked.target}; give askId alone")
         # Code may wait for a session that is yet to be made. A model has more likely made the name up.
-        if session._by_model and not await addresses.exists(session, sender):
+        if session._manner.by_model and not await addresses.exists(session, sender):
             if left_behind := await session.wait(sender=sender, ask_id=ask_id, timeout=0):  # by a deleted session
                 return left_behind
             raise BusError("unknown-target", f"from {shown(sender)} is no session; leave it out to take anyone's mail")

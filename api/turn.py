@@ -7,7 +7,8 @@ from typing import Any
 
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, framing
-from peerbus.actors.domain.mail import Claim, Profile
+from peerbus.actors.domain.attempt import Attempt
+from peerbus.actors.domain.identity import Profile
 from peerbus.actors.domain.records import Message, Replied
 from peerbus.caller import Caller
 from peerbus.session import Session
@@ -16,13 +17,13 @@ from peerbus.session import Session
 class TurnData:
     """The part of a turn that needs no call to the bus."""
 
-    def __init__(self, caller: Caller, profile: Profile, claim: Claim) -> None:
-        self.messages = claim.messages
-        self.number = claim.turn
-        self.attempt = claim.attempt
+    def __init__(self, caller: Caller, profile: Profile, attempt: Attempt) -> None:
+        self.messages = attempt.messages
+        self.number = attempt.turn.number
+        self.attempt = attempt.turn.attempt
         self._caller = caller
         self._profile = profile
-        self._claim = claim
+        self._given = attempt
         self._saved: bytes | None = None
 
     @property
@@ -37,12 +38,12 @@ class TurnData:
 
     @cached_property
     def settings(self) -> Any:
-        return {} if self._claim.settings is None else checks.unpack(self._claim.settings)
+        return {} if self._given.settings is None else checks.unpack(self._given.settings)
 
     @cached_property
     def state(self) -> Any:
         """What was last saved, or None. Changing it stores nothing: call `save`."""
-        return None if self._claim.state is None else checks.unpack(self._claim.state)
+        return None if self._given.state is None else checks.unpack(self._given.state)
 
     def save(self, state: Any) -> None:
         """Keep plain data for later turns. It is committed with this turn's end, unless that is cut off."""
@@ -63,5 +64,5 @@ class Turn(TurnData):
 
     async def take_steering(self) -> list[Message]:
         """The steers that have come since the last call. Returns at once."""
-        request = m.Steering(self._profile.who, self.number)
-        return await self._caller.call(self._caller.bus.router, request) or []
+        proxy = self._caller.proxy(self._profile.who)
+        return (proxy and await self._caller.call(proxy, m.TakeSteering(self.number))) or []

@@ -68,6 +68,11 @@ class LoopActor(pykka.Actor):
             reply.keeper = self._kept
         return reply
 
+    def pass_on_call(self) -> Reply[Any] | None:
+        """Take over the current call for somebody else to answer, so that this actor's end does not fail it."""
+        reply, self._call = self._call, None
+        return reply
+
     def forward(self, to: ActorRef, message: object) -> None:
         """Send a message to another actor, which then answers the current call."""
         reply, self._call = self._call, None
@@ -121,7 +126,7 @@ def _last_hook(ref: ActorRef, actor: pykka.Actor, error: BaseException | None) -
 
 
 class LoopActorRef(ActorRef):
-    _actor: LoopActor  # only while it runs
+    incarnation: LoopActor  # only while it runs
 
     def start(self) -> None:
         actor = cast("Callable[..., LoopActor]", self.spec.run)(*self.spec.args)
@@ -131,7 +136,7 @@ class LoopActorRef(ActorRef):
         except BaseException as error:
             _last_hook(self, actor, error)
             raise
-        self._actor = actor
+        self.incarnation = actor
         self.state = "running"
         if actor._leaving:
             self.stop(None)
@@ -139,7 +144,7 @@ class LoopActorRef(ActorRef):
             self.unshelve()
 
     def receive(self, message: object, reply: Reply[Any] | None) -> None:
-        actor = self._actor
+        actor = self.incarnation
         actor._call = reply
         try:
             result = (
@@ -158,12 +163,12 @@ class LoopActorRef(ActorRef):
 
     def end(self, actor: LoopActor, reason: BaseException | None) -> None:
         """End one incarnation. A crash that its own handler caused elsewhere may have replaced it already."""
-        if self.state == "running" and self._actor is actor:
+        if self.state == "running" and self.incarnation is actor:
             self.stop(reason)
 
     def stop(self, reason: BaseException | None) -> None:
-        actor = self._actor
-        del self._actor
+        actor = self.incarnation
+        del self.incarnation
         self.state = "stopping"
         current, actor._call = actor._call, None
         _last_hook(self, actor, reason)

@@ -21,6 +21,7 @@ _AT_ONCE = 64  # letters of a backlog handled on the spot; the rest go through t
 
 
 class ActorRef(ChildRef):
+    incarnation: Any  # of a `LoopActor`, and only while it runs
     backlog: list[Letter] | None = None
     dead_letters: Callable[[object, Reply[Any] | None], object] | None = None
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from peerbus.supervision.loop_turns import LoopTurns
 from peerbus.supervision.reply import Reply
 from peerbus.supervision.tasks import AsyncioTask, Done, Runners, Task
 from peerbus.supervision.timers import Timer, Timers
@@ -61,6 +62,9 @@ class Runtime:
         self._interruption_raised = False
         self._runners = Runners()
         self._clock = self.spawn(self._timers.run, lambda value, error: None)
+        self._turns = LoopTurns() if loop is None else None
+        # Calls a function, on this thread, in the event loop's next turn.
+        self.next_turn: Callable[[Callable[[], object]], object] = self._turns.add if self._turns else loop.call_soon  # type: ignore[union-attr]
         self.forked = False  # whether this is a forked child's copy, which runs nothing and needs no closing
         _runtimes.add(self)
 
@@ -197,6 +201,8 @@ class Runtime:
             if not self.busy:
                 break
         self._clock.cancel()
+        if self._turns is not None:
+            self._turns.close()
         self._runners.close()
 
 

@@ -32,6 +32,8 @@ def _kind(run: object) -> type[ChildRef]:
     if isinstance(run, Supervisor):
         return SupervisorRef
     made = run.func if isinstance(run, functools.partial) else run
+    if isinstance(made, type) and issubclass(made, ChildRef):  # a kind of child that the caller has defined
+        return made
     if isinstance(made, type) and issubclass(made, pykka.Actor):
         return LoopActorRef if issubclass(made, LoopActor) else ThreadActorRef
     if is_async(run):
@@ -96,12 +98,16 @@ class SupervisorRef(ChildRef):
         await gone.wait()
 
     def _remove(self, child: ChildRef, gone: Reply[None]) -> None:
+        self.stop_child(child)
+        child.watch(lambda _: gone.set())
+
+    def stop_child(self, child: ChildRef) -> None:
+        """`remove`, for work on the run queue, and without waiting."""
         self._unwanted.add(child)
         if child.state in ("running", "stopping"):
             self._doom(child)
         else:
             self._retire(child, child.failure if child.ended else None)
-        child.watch(lambda _: gone.set())
         self._advance()
 
     def find(self, path: str) -> ChildRef:
@@ -116,6 +122,12 @@ class SupervisorRef(ChildRef):
         child = self.find(path)
         if not isinstance(child, ActorRef):
             raise TypeError(f"{path} is not an actor")
+        return child
+
+    def supervisor(self, path: str) -> SupervisorRef:
+        child = self.find(path)
+        if not isinstance(child, SupervisorRef):
+            raise TypeError(f"{path} is not a supervisor")
         return child
 
     def walk(self) -> Iterator[ChildRef]:

@@ -6,7 +6,7 @@ import msgpack
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, damaged, shown, suggestion
-from peerbus.actors.domain.mail import LANES
+from peerbus.actors.domain.post import LANES
 
 MAX_PARTS = 50
 MAX_TEXT_BYTES = 8 << 20  # the most that a size setting may allow: half of a transport frame
@@ -25,6 +25,11 @@ def too_large(what: str, size: int, limit: int) -> BusError:
         "message-too-large",
         f"the {what} has {size} bytes and the limit is {limit}; shorten it, or send the path of a file",
     )
+
+
+def fits(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise too_large(what, size, limit)
 
 
 def text(value: object, name: str = "text") -> tuple[str, int]:

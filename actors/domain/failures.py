@@ -8,7 +8,7 @@ import re
 
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Who
+from peerbus.actors.domain.identity import Who
 
 _MAX_REASON = 16_000  # characters that the store keeps; the log has the rest
 
@@ -16,6 +16,8 @@ _MAX_REASON = 16_000  # characters that the store keeps; the log has the rest
 TURN_RAISED = "the turn raised"
 FACTORY_RAISED = "its factory raised"
 IN_CLIENT = "the turn failed in its client"
+
+_CRASHED, _LAST_TIME = "the turn was cut off by", "; the last time it said"
 
 _RAISED = re.compile(rf"({TURN_RAISED}|{FACTORY_RAISED}) (?:([\w.<>]+)(?=[:\n]|\Z))?")
 _CLIENT = re.compile(rf"({IN_CLIENT}|DSH's turn ended with [\w-]+): ")  # format 1 has rows of the second form
@@ -25,18 +27,23 @@ def storable(reason: str) -> str:
     return checks.mended(reason[:_MAX_REASON])
 
 
+def too_many_crashes(crashes: int, last_reason: str | None) -> str:
+    said = f"{_LAST_TIME}: {last_reason}" if last_reason else ""
+    return storable(f"{_CRASHED} {crashes} crashes (max_attempts){said}")
+
+
 def for_peer(reason: str) -> str:
     """The reason without the text of an exception or of a client's error."""
     if raised := _RAISED.match(reason):
         return f"{raised[1]} {raised[2] or 'an exception'}"
     if client := _CLIENT.match(reason):
         return client[1]
-    return reason
+    return reason.partition(_LAST_TIME)[0] if reason.startswith(_CRASHED) else reason
 
 
 def seen_by(reader: Who, reason: str | None) -> str | None:
     """The application and the operator get all of it. Any other session is a peer."""
-    return reason if reason is None or not reader.key or reader.id == ids.CLI else for_peer(reason)
+    return reason if reason is None or not reader.serial or reader.id == ids.CLI else for_peer(reason)
 
 
 def not_loaded(session: str, reason: str, reader: Who) -> BusError:

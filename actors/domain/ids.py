@@ -1,8 +1,8 @@
 """Session and message ids.
 
-A message id is 63 bits: microseconds since 2025, the slot of the host that made it, and a last bit
-that marks an answer. So ids are unique without a round trip, new rows land at the end of the
-store's index, and a question can have only one answer: the row after it.
+A message id is 63 bits: a count that rises in its host, that host's slot, and a last bit that marks an answer. So
+ids are unique without a round trip. The count follows the clock only to keep it above those of earlier hosts, and
+new entries at the end of the store's index; nothing reads a time from it.
 """
 
 import os
@@ -14,6 +14,7 @@ CLI = "cli"  # the command line's mailbox, created the first time that it is nam
 MAX_SLOTS = 1 << 11
 
 _EPOCH = 1_735_689_600 * 10**6
+_LAST_TICK = 15 << 47  # in 2091; a clock that is further ahead must leave room to count
 _SESSION = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _MESSAGE = re.compile(r"m[0-7][0-9a-f]{15}")
 
@@ -35,9 +36,18 @@ def parse(text: str) -> int:
     return int(text[1:], 16) if _MESSAGE.fullmatch(text) else -2
 
 
-def first_at(seconds: float) -> int:
-    """The lowest id that can have been made at that time."""
-    return max(0, int(seconds * 10**6) - _EPOCH) << 12
+def answer_to(question: int) -> int:
+    """A question can have only one answer, so that needs no id of its own making."""
+    return question | 1
+
+
+def is_answer(number: int) -> bool:
+    return bool(number & 1)
+
+
+def question_of(number: int) -> int:
+    """A question's own id is returned as it is."""
+    return number & ~1
 
 
 class MessageIds:
@@ -50,5 +60,5 @@ class MessageIds:
 
     def next(self) -> int:
         with self._lock:
-            tick = self._tick = max(self._tick + 1, time.time_ns() // 1000 - _EPOCH)
+            tick = self._tick = max(self._tick + 1, min(time.time_ns() // 1000 - _EPOCH, _LAST_TICK))
         return tick << 12 | self._slot

@@ -2,7 +2,7 @@
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, shown
-from peerbus.actors.domain.mail import Post
+from peerbus.actors.domain.post import Post
 
 
 def check_repeat(post: Post, first: int, kind: str, body: str) -> None:

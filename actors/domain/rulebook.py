@@ -6,7 +6,7 @@ from typing import Any
 
 from peerbus.actors.domain import settings
 from peerbus.actors.domain.errors import BusError, damaged
-from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.rules import Scope
 from peerbus.actors.domain.settings import Settings
 
@@ -23,7 +23,7 @@ class Rulebook:
     def __init__(self, file: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
         self._file = file
         self._limits: dict[Policy, Settings] = {None: settings.combine(file, keywords)}
-        self._scopes: dict[tuple[Policy, int, int], Scope] = {}
+        self._scopes: dict[tuple[Policy, SessionRow], Scope] = {}
 
     def limits(self, policy: Policy) -> Settings:
         found = self._limits.get(policy)
@@ -36,8 +36,8 @@ class Rulebook:
             found = self._limits[policy] = settings.combine(self._file, keywords)
         return found
 
-    def scope(self, policy: Policy, sender: Peer) -> Scope:
-        key = (policy, sender.key, sender.version)
+    def scope(self, policy: Policy, sender: SessionRow) -> Scope:
+        key = (policy, sender)
         found = self._scopes.get(key)
         if found is None:
             if len(self._scopes) >= _MAX_CACHED:
@@ -45,5 +45,5 @@ class Rulebook:
             found = self._scopes[key] = Scope(self.limits(policy).allow, sender)
         return found
 
-    def allows(self, policy: Policy, sender: Peer, target: Peer) -> bool:
+    def allows(self, policy: Policy, sender: SessionRow, target: SessionRow) -> bool:
         return self.scope(policy, sender).covers(target.id, target.cwd, target.subagent)

@@ -7,7 +7,7 @@ from typing import Any
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
-from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.identity import SessionRow
 
 
 def _invalid(message: str) -> BusError:
@@ -47,7 +47,7 @@ class SameWorkspace:
         if not isinstance(self.include_subagents, bool):
             raise _invalid(f"include_subagents must be true or false, not {shown(self.include_subagents)}")
 
-    def admits(self, session: Peer) -> bool:
+    def admits(self, session: SessionRow) -> bool:
         return (
             session.cwd is not None
             and self.cwd in (None, session.cwd)
@@ -86,7 +86,7 @@ class Scope:
 
     __slots__ = ("cwd", "ids", "ordered", "prefixes", "subagents")
 
-    def __init__(self, rules: Iterable[Rule], sender: Peer) -> None:
+    def __init__(self, rules: Iterable[Rule], sender: SessionRow) -> None:
         self.cwd: str | None = None
         self.subagents = False
         targets = set()

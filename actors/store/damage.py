@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 
 from peerbus.actors.domain import checks, ids, settings
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import NOTE
+from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.records import AskStatus, Kind, Source
 from peerbus.actors.store import database
 from peerbus.actors.store.database import Database

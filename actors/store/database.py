@@ -1,4 +1,4 @@
-"""The connection, and transactions whose side effects happen only after they commit."""
+"""A connection to the store, and its transactions."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import apsw
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Taken
 from peerbus.actors.store import checkpoints, files, forks, schema
 from peerbus.actors.store.guard import Guard, UnixGuard
 from peerbus.supervision.byte_locks import Refused
@@ -23,7 +22,6 @@ from peerbus.transport.paths import private_file
 
 Busy = apsw.BusyError
 Failure = (apsw.Error, UnicodeDecodeError, json.JSONDecodeError)  # the last two come from damaged rows
-Conflict = apsw.ConstraintError
 Row = tuple[Any, ...]
 
 FILE = "bus.db"
@@ -34,32 +32,6 @@ _LOG_BYTES = 2 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is c
 _SPIN = 8  # tries, about 0.5 ms in all: enough to outlast another host's commit, too short to stall the loop
 _READ_PATIENCE = 2.0  # seconds; a read waits only for a commit's last step, a checkpoint, or a rebuilt index
 _READ_PAUSE = 0.0002
-
-
-class Look(NamedTuple):
-    """A session's owner, or a host that can run it, has something to see."""
-
-    id: str
-    owner: str | None
-
-
-class Offer(NamedTuple):
-    """There is mail for a wait."""
-
-    wait: int
-    host: str
-
-
-class Answered(NamedTuple):
-    """An answer was committed as taken by the ask that waits in `host`."""
-
-    wait: int
-    host: str
-    session: int
-    taken: Taken
-
-
-Notice = Look | Offer | Answered
 
 
 def exists(home: str) -> bool:
@@ -126,11 +98,8 @@ class Database:
 
     writes = True
 
-    def __init__(self, path: str, *, durability: str = "process") -> None:
+    def __init__(self, path: str) -> None:
         """Creates the store if there is none. Raises `Busy` while another process is opening it."""
-        self.notices: list[Notice] = []
-        self.on_notice: Callable[[Notice], object] = lambda notice: None
-        self.before_write: Callable[[], object] | None = None
         self.guard = Guard()
         self._path = path
         self._cleanup = cleanup = contextlib.ExitStack()
@@ -141,7 +110,7 @@ class Database:
         with cleanup:  # closes what was opened if this fails
             self._open(cleanup)
             if self.writes:
-                self._prepare(cleanup, durability)
+                self._prepare(cleanup)
             self._cleanup = cleanup.pop_all()
 
     def _open(self, cleanup: contextlib.ExitStack) -> None:
@@ -163,7 +132,10 @@ class Database:
             self._connection = cleanup.enter_context(contextlib.closing(_connect(path)))
             self.version = _version(self._connection, path)
         self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
+        self.run_many: Callable[..., apsw.Cursor] = self._connection.cursor().executemany
         self.changes = self._connection.changes
+        self.last_row = self._connection.last_insert_rowid
+        self.version_now = self._connection.data_version  # moves with every commit, this connection's included
         if has_log:
             self._whereabouts = files.Whereabouts(os.path.dirname(os.path.abspath(path)), self.guard.file_ids(path))
 
@@ -176,11 +148,9 @@ class Database:
             raise BusError("store-failed", f"{self._path} cannot have a log there; use a home on a local disk")
         return True
 
-    def _prepare(self, cleanup: contextlib.ExitStack, durability: str) -> None:
+    def _prepare(self, cleanup: contextlib.ExitStack) -> None:
         path = self._path
         self.all(_SETTINGS)
-        if durability == "power":
-            self.all("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1")
         if not self.version:
             with self:
                 if not self.value("PRAGMA user_version"):
@@ -296,20 +266,12 @@ class Database:
             self.guard.unlock_writers()
 
     def __enter__(self) -> Database:
-        if self.before_write is not None:
-            self.before_write()
         self.verify()
         self.begin()
         return self
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        notices, self.notices = self.notices, []
-        if kind is not None:
-            self.rollback()
-            return
-        self.commit()
-        for notice in notices:
-            self.on_notice(notice)
+        self.commit() if kind is None else self.rollback()
 
     # The files.
 

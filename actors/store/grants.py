@@ -1,17 +1,18 @@
-"""Runtime grants. Only permissions are cached, so only taking one away must raise a version."""
+"""Runtime grants. Only permissions are ever cached, so only taking one away must be announced."""
 
-from peerbus.actors.domain.mail import Peer
+from peerbus.actors.domain.identity import USER, SessionRow
 from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Store
 
 
-def add(db: Database, sender: int, target: int) -> None:
-    db.run("INSERT OR IGNORE INTO grants SELECT key, ?, id FROM sessions WHERE key = ?", (sender, target))
+def add(db: Database, sender: int, target: SessionRow) -> None:
+    db.run("INSERT OR IGNORE INTO grants VALUES (?, ?, ?)", (target.serial, sender, target.id))
 
 
-def remove(db: Database, sender: int, target: int) -> bool:
+def remove(db: Store, sender: int, target: int) -> bool:
     db.run("DELETE FROM grants WHERE target = ? AND sender = ?", (target, sender))
     removed = bool(db.changes())
-    db.run("UPDATE sessions SET version = version + 1 WHERE key = ?", (target,))
+    db.announce(target)
     return removed
 
 
@@ -19,11 +20,11 @@ def add_workspace(db: Database, cwd: str, app: str | None) -> None:
     db.run("INSERT OR IGNORE INTO workspace_grants VALUES (?, ?)", (cwd, app or ""))
 
 
-def remove_workspace(db: Database, cwd: str, app: str | None) -> bool:
+def remove_workspace(db: Store, cwd: str, app: str | None) -> bool:
     """An application takes back its own grant, and the operator everyone's."""
     db.run("DELETE FROM workspace_grants WHERE cwd = ?1 AND app = coalesce(?2, app)", (cwd, app))
     removed = bool(db.changes())
-    db.run("UPDATE sessions SET version = version + 1 WHERE cwd = ?", (cwd,))
+    db.announce(USER.serial)  # any change makes every host drop its cached grants
     return removed
 
 
@@ -41,12 +42,12 @@ def opens(granters: set[str], app: str | None) -> bool:
     return "" in granters or app in granters
 
 
-def in_granted_workspace(db: Database, session: Peer, sender_app: str | None) -> bool:
+def in_granted_workspace(db: Database, session: SessionRow, sender_app: str | None) -> bool:
     return not session.subagent and opens(workspace_apps(db, session.cwd), session.app or sender_app)
 
 
 def senders(db: Database, target: int) -> list[str]:
-    sql = "SELECT id FROM grants JOIN sessions ON key = sender WHERE target = ? ORDER BY id"
+    sql = "SELECT id FROM grants JOIN sessions ON serial = sender WHERE target = ? ORDER BY id"
     return [id for (id,) in db.all(sql, (target,))]
 
 

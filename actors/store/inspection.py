@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from peerbus.actors.domain import ids
-from peerbus.actors.domain.mail import NOTE
+from peerbus.actors.domain.post import NOTE
 from peerbus.actors.store import database, receipts
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.schema import INBOX, OPEN, QUEUED, RUNNING

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 from peerbus.actors.domain import addresses
 from peerbus.actors.store import sessions
 from peerbus.actors.store.database import Database, Row
-from peerbus.actors.store.schema import INBOX, OPEN, RUNNING
 
 END = "~"  # sorts after every character of an id
 
-_RUNNING = f"""CASE WHEN owner NOT NULL THEN busy OR
-    EXISTS (SELECT 1 FROM {INBOX} WHERE target = s.key AND {OPEN} AND state = {RUNNING}) END"""
+_RUNNING = "CASE WHEN owner NOT NULL THEN EXISTS (SELECT 1 FROM turns WHERE session = s.serial AND open) END"
 _FIRST_READ = 128  # rows: a tool's page and a little more
 _LARGEST_READ = 8192
 _FEW = 1024  # live sessions that are quicker to read through than to find by rules
@@ -24,8 +22,8 @@ def few_are_owned(db: Database) -> bool:
 
 def correspondents(db: Database, session: int, address: str, limit: int) -> list[str]:
     """Ids of those who have written to `session`, and whose id the address abbreviates or else whose title it is."""
-    sql = """SELECT id FROM sessions s WHERE {} AND EXISTS (SELECT 1 FROM messages WHERE target = ?2 AND sender = s.key)
-        ORDER BY id"""
+    sql = """SELECT id FROM sessions s WHERE {} AND EXISTS
+        (SELECT 1 FROM correspondents WHERE target = ?2 AND sender = s.serial) ORDER BY id"""
     found = []
     if addresses.could_abbreviate(address):
         longer = db.all(sql.format(f"id > ?1 AND id < ?1 || '{END}'"), (address, session))
@@ -48,7 +46,7 @@ class Listing:
         self._after = after
         self._before = before
         self.owned = owned
-        granted = "0" if sender is None else "EXISTS (SELECT 1 FROM grants WHERE target = s.key AND sender = ?1)"
+        granted = "0" if sender is None else "EXISTS (SELECT 1 FROM grants WHERE target = s.serial AND sender = ?1)"
         self._select = f"SELECT s.id, title, cwd, subagent, app, agent, owner, {_RUNNING}, {granted} FROM"
         self._wanted = f"NOT archived {'AND owner NOT NULL' if owned else ''}"
 
@@ -66,7 +64,7 @@ class Listing:
             yield from self._db.all(sql, (self._sender, json.dumps(ordered[start : min(start + _FIRST_READ, last)])))
 
     def granting(self) -> Iterator[Row]:
-        table = "grants g INDEXED BY granted_to CROSS JOIN sessions s ON s.key = g.target"
+        table = "grants g INDEXED BY granted_to CROSS JOIN sessions s ON s.serial = g.target"
         return self._read(table, "g.sender = ?1", None, self._after, self._before, "g.target_id")
 
     def in_folder(self, cwd: str) -> Iterator[Row]:

@@ -1,112 +1,107 @@
-"""Hosts, and what happens to their sessions when they let go, leave or die."""
+"""What happens to sessions when their host lets go of them, leaves or dies, and when they are deleted."""
 
-import json
-import time
-from collections.abc import Iterable
-from typing import NamedTuple
-
-from peerbus.actors.store import external, sessions, turns, waits
-from peerbus.actors.store.database import Database, Look, Offer
-
-
-class HostRow(NamedTuple):
-    slot: int
-    name: str
-    app: str | None
-    pid: int
-    agents: str  # a JSON list
-    policy: str  # JSON: its keyword rules and limits
-    linked: bool  # cross_process
-    started_at: float
-
-    def runs(self, app: str | None, agent: str | None) -> bool:
-        return app == self.app and agent in json.loads(self.agents)
+from peerbus.actors.domain import states
+from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.store import (
+    answers,
+    client_turns,
+    hosts,
+    loads,
+    messages,
+    queues,
+    retention,
+    sessions,
+    taken_log,
+    turn_rows,
+    turns,
+    waits,
+)
+from peerbus.actors.store.host_store import Reaped, Store
+from peerbus.actors.store.hosts import HostRow
 
 
-def hosts(db: Database) -> list[HostRow]:
-    return [HostRow(*row) for row in db.all("SELECT * FROM hosts")]
-
-
-def policies(db: Database) -> dict[str, str]:
-    """Each application's latest keyword rules and limits."""
-    return dict(db.all("SELECT name, policy FROM apps"))
-
-
-def join(
-    db: Database,
-    slot: int,
-    name: str,
-    app: str | None,
-    pid: int,
-    agents: Iterable[str],
-    policy: str,
-    linked: bool,
-) -> None:
+def join(db: Store, host: HostRow) -> None:
     """Record a host that holds its slot's lock. Whoever had the slot before is therefore dead."""
-    predecessor = db.value("SELECT name FROM hosts WHERE slot = ?", (slot,))
-    if predecessor is not None:
-        remove(db, predecessor)
-    db.run(
-        "INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (slot, name, app, pid, json.dumps(list(agents)), policy, linked, time.time()),
-    )
-    if app is not None:
-        db.run("INSERT OR REPLACE INTO apps VALUES (?, ?)", (app, policy))
+    for predecessor in hosts.everyone(db):
+        if predecessor.slot == host.slot:
+            reap(db, predecessor)
+    hosts.add(db, host)
 
 
-def introduce(db: Database, app: str, host: str) -> None:
-    """Until an application has run, the policy of the host that made its first session stands for its own."""
-    db.run("INSERT OR IGNORE INTO apps SELECT ?, policy FROM hosts WHERE name = ?", (app, host))
+def leave(db: Store) -> None:
+    """This host is closing. A turn that it cuts off does not count as a crash."""
+    hosts.remove(db, db.host)
+    waits.end_all(db, db.host)
+    for session in sessions.owned_by(db, db.host):
+        disown(db, session, company=None)
 
 
-def remove(db: Database, host: str, *, clean: bool = False) -> None:
-    """Free a host's sessions and end its waits."""
-    db.run("DELETE FROM hosts WHERE name = ?; DELETE FROM deleted WHERE host = ?", (host, host))
-    for (key,) in db.all("SELECT key FROM sessions INDEXED BY owned WHERE owner = ?", (host,)):
-        disown(db, key, host, clean=clean)
-    for session, wait in waits.left_by(db, host):
-        waits.end(db, session, wait)
+def reap(db: Store, host: HostRow) -> None:
+    """Free what a dead host held."""
+    hosts.remove(db, host.name)
+    owned = sessions.owned_by(db, host.name)
+    # A turn that was waiting on the bus ran no code, so it is no company. It still counts the crash.
+    running = {
+        s.serial for s in owned if not s.external and _runs_turn(db, s, host) and not waits.any_for(db, s.serial)
+    }
+    company = len(running) + loads.count(db, host.name)
+    loads.cut_off(db, host.name, company)
+    returned = taken_log.read(db.home, host.slot)
+    waits.confirm_answers(db, [wait for wait in waits.of_host(db, host.name) if wait.id in returned])
+    waits.end_all(db, host.name)
+    for session in owned:
+        disown(db, session, company=company + (session.serial not in running))
+    db.news.append(Reaped(host.name, host.slot))
 
 
-def disown(db: Database, key: int, host: str, *, clean: bool, notify: bool = True) -> None:
-    """Let a session go. A turn that a `clean` close cuts off does not count as a crash."""
-    db.run(
-        "UPDATE sessions SET owner = NULL, pinned = 0, spared = min(spared + ?, attempt) WHERE key = ? AND owner = ?",
-        (clean, key, host),
-    )
-    peer = sessions.by_key(db, key) if db.changes() else None
-    if peer is not None and peer.external:
-        external.cut_off(db, peer)
-    seat = peer and turns.seat(db, key)
-    if peer and seat and seat.has_work:
-        waits.offer(db, key)
-        if peer.agent and turns.would_run(db, key):
-            sessions.call_on(db, peer, notify=notify)
+def _runs_turn(db: Store, session: SessionRow, host: HostRow) -> bool:
+    return any(turn.host == host.name for turn in turn_rows.open_turns(db, session.serial))
 
 
-def deleted_from(db: Database, host: str) -> list[str]:
-    return [id for (id,) in db.all("SELECT id FROM deleted WHERE host = ?", (host,))]
+def live_owner(db: Store, session: SessionRow) -> HostRow | None:
+    """The host, other than this one, that a session is live in. A dead one is reaped, which changes the session."""
+    if session.owner is None or session.owner == db.host:
+        return None
+    host = hosts.by_name(db, session.owner)
+    if hosts.is_alive(db, host):
+        return host
+    if host is None:
+        disown(db, session, company=1)
+    else:
+        reap(db, host)
+    return None
 
 
-def forget_deleted(db: Database, host: str, ids: list[str]) -> None:
-    for id in ids:
-        db.run("DELETE FROM deleted WHERE host = ? AND id = ?", (host, id))
+def reap_all(db: Store) -> bool:
+    """Whether any host was dead."""
+    dead = [host for host in hosts.everyone(db) if not hosts.is_alive(db, host)]
+    for host in dead:
+        reap(db, host)
+    return bool(dead)
 
 
-def delete(db: Database, key: int) -> None:
+def disown(db: Store, session: SessionRow, *, company: int | None) -> None:
+    """Let a session go. See `turns.cut_off` for `company`."""
+    sessions.set_owner(db, session.serial, None)
+    loads.end(db, session.serial)
+    if session.external:
+        client_turns.cut_off(db, session)
+    for turn in turn_rows.open_turns(db, session.serial):
+        if turn.host is not None:
+            turns.cut_off(db, turn, company=company)
+    if waits.any_for(db, session.serial):  # with no owner to check it, a wait may take this mail as it is
+        for envelope in queues.unchecked(db, session.serial):
+            waits.offer(db, envelope)
+
+
+def delete(db: Store, session: SessionRow) -> None:
     """Remove a session with its mail and grants. Its senders keep their receipts, without the text."""
-    peer = sessions.by_key(db, key)
-    if peer is not None and peer.owner is not None:
-        db.run("INSERT OR IGNORE INTO deleted VALUES (?, ?)", (peer.owner, peer.id))
-        db.notices.append(Look(peer.id, peer.owner))
-    turns.cancel(db, key, "the session was deleted")
-    db.notices += [Offer(*row) for row in db.all("SELECT id, host FROM waits WHERE session = ?", (key,))]
-    db.run(
-        """DELETE FROM messages WHERE target = ?1 AND kind = 'answer';
-        UPDATE messages SET body = '' WHERE target = ?1; DELETE FROM backlog WHERE target = ?1;
-        DELETE FROM grants WHERE target = ?1 OR sender = ?1; DELETE FROM waits WHERE session = ?1;
-        DELETE FROM due WHERE id = (SELECT id FROM sessions WHERE key = ?1);
-        DELETE FROM holds WHERE session = ?1; DELETE FROM session_data WHERE key = ?1;
-        DELETE FROM sessions WHERE key = ?1""",
-        (key,) * 9,
-    )
+    why = "the session was deleted"
+    for envelope in waits.tell_of_deletion(db, session):
+        if envelope.position is states.IN_BLOCK:
+            messages.move(db, envelope, "owe" if envelope.kind == "question" else "receive")
+        else:
+            answers.discard(db, [envelope], why)
+    turns.cancel(db, session, why)
+    retention.begin_erasure(db, session.serial)
+    sessions.remove(db, session.serial)

@@ -1,65 +1,40 @@
-"""The tables, and the states that a message passes through."""
+"""The tables. What a plain ask does not need is in a table or a partial index that it never touches."""
 
 from typing import Final
 
-VERSION: Final = 1
+from peerbus.actors.domain import states
+
+VERSION: Final = 2
 APPLICATION: Final = int.from_bytes(b"pbus")  # in the file's header, so that no other database is taken for ours
 
-# Open states. Queries rely on their order.
-QUEUED: Final = 0
-RUNNING: Final = 1  # claimed when the turn began
-STEERED: Final = 2  # handed to the running turn; put back if that is cut off
-BORROWED: Final = 3  # taken by the running turn's wait; put back likewise
-PASSED: Final = 4  # a question that a restarting turn left to its continuation
-OWED: Final = 5  # a question that a mailbox took and has not answered
-HANDED: Final = 6  # given to an external session's client, which has yet to say that a turn took it
-# Settled states.
-COMPLETED: Final = 7
-FAILED: Final = 8
-CANCELLED: Final = 9
-RECEIVED: Final = 10
-DISCARDED: Final = 11
-
 # SQLite uses a partial index only for a query that repeats its condition.
-OPEN: Final = f"state < {COMPLETED}"
-INBOX: Final = "messages m INDEXED BY open_mail"
+IS_QUEUED: Final = f"state = {states.QUEUED}"
+IS_HELD: Final = f"holder >= {states.FIRST_INDEXED_HOLDER}"
+HAS_OWN_ID: Final = "kind != 'answer'"  # an answer is found through its question
+IS_CUT_OFF: Final = "open AND host IS NULL"
 
 TABLES: Final = f"""
 CREATE TABLE hosts (
-    slot INTEGER PRIMARY KEY, name TEXT NOT NULL, app TEXT, pid INTEGER NOT NULL,
+    slot INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, app TEXT, pid INTEGER NOT NULL,
     agents TEXT NOT NULL, policy TEXT NOT NULL, linked INTEGER NOT NULL, started_at REAL NOT NULL
 );
 CREATE TABLE apps (name TEXT PRIMARY KEY, policy TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE sessions (
-    key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, app TEXT, agent TEXT,
+    serial INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, app TEXT, agent TEXT,
     title TEXT, folded_title TEXT, cwd TEXT,
     subagent INTEGER NOT NULL DEFAULT 0, archived INTEGER NOT NULL DEFAULT 0,
-    version INTEGER NOT NULL DEFAULT 0, owner TEXT, pinned INTEGER NOT NULL DEFAULT 0,
-    turn INTEGER NOT NULL DEFAULT 0, attempt INTEGER NOT NULL DEFAULT 0,
-    spared INTEGER NOT NULL DEFAULT 0, -- attempts that a clean close cut off: they are not crashes
-    arrivals INTEGER NOT NULL DEFAULT 0,
-    held INTEGER NOT NULL DEFAULT 0, -- it has a row in holds
-    external INTEGER NOT NULL DEFAULT 0, -- its turns run in a client, which reports them:
-    busy INTEGER NOT NULL DEFAULT 0, -- whether one is running,
-    chain INTEGER NOT NULL DEFAULT 0 -- and the longest chain among what that turn's waits took
+    owner TEXT, pinned INTEGER NOT NULL DEFAULT 0, -- it was opened, and so is not released when idle
+    restarting INTEGER NOT NULL DEFAULT 0, external INTEGER NOT NULL DEFAULT 0,
+    after_seq INTEGER NOT NULL DEFAULT 0 -- all of its mail is newer than this
 );
 CREATE INDEX owned ON sessions (id, owner) WHERE owner IS NOT NULL;
 CREATE INDEX by_title ON sessions (folded_title, id) WHERE folded_title IS NOT NULL;
 CREATE INDEX by_cwd ON sessions (cwd, id) WHERE cwd IS NOT NULL;
-CREATE TABLE session_data (key INTEGER PRIMARY KEY, settings BLOB, state BLOB, binding BLOB);
+CREATE TABLE session_data (session INTEGER PRIMARY KEY, settings BLOB, state BLOB, binding BLOB);
 
--- Sessions that asked their host to restart. They start no turn until they are told how that went.
-CREATE TABLE holds (
-    session INTEGER PRIMARY KEY, host TEXT NOT NULL, turn INTEGER, continues INTEGER NOT NULL, restart TEXT NOT NULL
-);
-
--- Sessions whose host, or next host, has something to look at.
-CREATE TABLE due (id TEXT PRIMARY KEY, app TEXT, agent TEXT NOT NULL) WITHOUT ROWID;
-CREATE INDEX due_by_agent ON due (app, agent);
-
--- Sessions that were deleted while a host owned them, until that host has seen it.
-CREATE TABLE deleted (host TEXT, id TEXT, PRIMARY KEY (host, id)) WITHOUT ROWID;
+-- The sessions that have changed, each under its latest change. Every host follows this table.
+CREATE TABLE changes (seq INTEGER PRIMARY KEY AUTOINCREMENT, session INTEGER NOT NULL UNIQUE);
 
 CREATE TABLE grants (
     target INTEGER, sender INTEGER, target_id TEXT NOT NULL, PRIMARY KEY (target, sender)
@@ -68,37 +43,65 @@ CREATE INDEX granted_to ON grants (sender, target_id);
 -- For one application's sessions as receivers; the operator's, with app '', are for all.
 CREATE TABLE workspace_grants (cwd TEXT, app TEXT, PRIMARY KEY (cwd, app)) WITHOUT ROWID;
 
+-- See `Envelope`. The body comes last, so that reading the rest never reads past it.
 CREATE TABLE messages (
-    id INTEGER PRIMARY KEY, target INTEGER NOT NULL, sender INTEGER NOT NULL,
-    state INTEGER NOT NULL, lane INTEGER NOT NULL,
-    seq INTEGER, -- its place in the target's inbox
-    number INTEGER, -- its place in the pair's rate window; NULL if exempt
-    turn INTEGER, chain INTEGER NOT NULL,
-    unchecked INTEGER, -- committed by a host that is not the owner, which must check it again
-    kind TEXT NOT NULL, source TEXT NOT NULL, target_id TEXT, sender_id TEXT,
-    sent_at REAL NOT NULL, settled_at REAL, reason TEXT,
-    ask_status TEXT, answered_in INTEGER, -- of an answer
-    key TEXT, via TEXT, pending INTEGER, replaced INTEGER, note TEXT, -- what a repeat of the send returns
+    seq INTEGER PRIMARY KEY, state INTEGER NOT NULL, holder INTEGER NOT NULL, outcome INTEGER NOT NULL,
+    id INTEGER NOT NULL, target INTEGER NOT NULL, target_id TEXT, sender INTEGER NOT NULL, sender_id TEXT,
+    kind TEXT NOT NULL, lane INTEGER NOT NULL, place INTEGER NOT NULL, chain INTEGER NOT NULL,
+    sent_at REAL NOT NULL, moved_at REAL NOT NULL, -- when it last entered or left the queue
+    status TEXT, answered_in INTEGER, partner INTEGER, reason TEXT, turn INTEGER, taker INTEGER,
+    unchecked INTEGER NOT NULL, rate_number INTEGER, replaced INTEGER,
     body TEXT NOT NULL
 );
-CREATE INDEX by_pair ON messages (target, sender, number);
-CREATE UNIQUE INDEX by_key ON messages (target, sender, key) WHERE key IS NOT NULL;
-CREATE INDEX open_mail ON messages (target, state, lane, seq) WHERE {OPEN};
-CREATE INDEX queued_from ON messages (target, sender_id, seq) WHERE state = {QUEUED};
-CREATE INDEX unchecked_mail ON messages (target, sender) WHERE state = {QUEUED} AND unchecked;
+CREATE UNIQUE INDEX by_id ON messages (id) WHERE {HAS_OWN_ID};
+CREATE INDEX queue ON messages (target, lane, place) WHERE {IS_QUEUED};
+CREATE INDEX queue_by_sender ON messages (target, sender_id, place, sender, kind, lane) WHERE {IS_QUEUED};
+CREATE INDEX unchecked_mail ON messages (target, sender) WHERE {IS_QUEUED} AND unchecked;
+CREATE INDEX held ON messages (target, turn) WHERE {IS_HELD};
+CREATE INDEX rate_window ON messages (target, sender, rate_number) WHERE rate_number IS NOT NULL;
 
--- Queued mail per pair, so that a send never counts a deep inbox.
-CREATE TABLE backlog (
-    target INTEGER, sender INTEGER, pending INTEGER NOT NULL, PRIMARY KEY (target, sender)
-) WITHOUT ROWID;
+-- Idempotency keys, with what a repeat of the send returns.
+CREATE TABLE keys (
+    message INTEGER PRIMARY KEY, target INTEGER NOT NULL, sender INTEGER NOT NULL, key TEXT NOT NULL,
+    target_state TEXT NOT NULL, pending INTEGER NOT NULL, note TEXT, UNIQUE (target, sender, key)
+);
+-- Who has ever written to whom.
+CREATE TABLE correspondents (target INTEGER, sender INTEGER, PRIMARY KEY (target, sender)) WITHOUT ROWID;
 
--- Answers that were committed as taken by an ask in another host, which has yet to confirm that.
-CREATE TABLE handed (ask INTEGER PRIMARY KEY, session INTEGER NOT NULL, host TEXT NOT NULL);
+-- See `TurnRow`. The row of a turn that has ended keeps its number, and is used again for the next.
+CREATE TABLE turns (
+    row INTEGER PRIMARY KEY, session INTEGER NOT NULL, number INTEGER NOT NULL, open INTEGER NOT NULL,
+    host TEXT, lead INTEGER, attempt INTEGER NOT NULL, crashes INTEGER NOT NULL, company INTEGER NOT NULL,
+    chain INTEGER NOT NULL, due_at REAL, reason TEXT, began_at REAL NOT NULL
+);
+CREATE INDEX turns_of ON turns (session);
+CREATE INDEX cut_off_turns ON turns (session) WHERE {IS_CUT_OFF};
 
--- A wait holds matching mail back from turns. One with a target is an edge of the wait-for graph.
+-- Sessions whose factory is running, or was when its process died.
+CREATE TABLE loads (session INTEGER PRIMARY KEY, host TEXT, crashes INTEGER NOT NULL, company INTEGER NOT NULL);
+
+-- See `WaitRow`. A row lasts until its host ends it or dies.
 CREATE TABLE waits (
-    session INTEGER, id INTEGER, host TEXT NOT NULL, until REAL NOT NULL,
-    sender_id TEXT, ask INTEGER, target INTEGER, everything INTEGER,
-    PRIMARY KEY (session, id)
+    session INTEGER, question INTEGER, sender_id TEXT, id INTEGER,
+    host TEXT NOT NULL, turn INTEGER, target INTEGER, message INTEGER,
+    PRIMARY KEY (session, question, sender_id, id)
 ) WITHOUT ROWID;
+
+-- Sessions that have asked their host to restart, until they are told how that went.
+CREATE TABLE restarts (
+    session INTEGER PRIMARY KEY, host TEXT NOT NULL, turn INTEGER, continues INTEGER NOT NULL,
+    restart TEXT NOT NULL, chain INTEGER NOT NULL
+);
+
+-- Deleted sessions whose text is still to be erased from the messages with `after < seq <= last`.
+CREATE TABLE erasures (session INTEGER PRIMARY KEY, after INTEGER NOT NULL, last INTEGER NOT NULL);
+
+-- The latest refusals that a person should know of.
+CREATE TABLE refusals (
+    sender_id TEXT, target_id TEXT, code TEXT, times INTEGER NOT NULL, last_at REAL NOT NULL,
+    PRIMARY KEY (sender_id, target_id, code)
+) WITHOUT ROWID;
+
+-- Single numbers, such as how far retention has come.
+CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 """

@@ -1,194 +1,151 @@
-"""Turns: claiming mail, ending, and running again after a cut-off."""
+"""The steps of a turn, whichever runner has it: begin, steer, finish, be cut off, and run again."""
 
-import dataclasses
-from typing import NamedTuple
-
-from peerbus.actors.domain import failures
-from peerbus.actors.domain.mail import FIRST, NOTE, STEER, Claim, Peer
+from peerbus.actors.domain import chains, states
+from peerbus.actors.domain.attempt import TurnRow, Verdict, failure
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.post import CONTINUATION, NOTE
 from peerbus.actors.domain.records import Message
-from peerbus.actors.store import answers, rows, sessions, waits
-from peerbus.actors.store.answers import QUESTION, Verdict
-from peerbus.actors.store.database import Database, Row
-from peerbus.actors.store.rows import MESSAGE
-from peerbus.actors.store.schema import (
-    BORROWED,
-    CANCELLED,
-    FAILED,
-    HANDED,
-    INBOX,
-    OPEN,
-    OWED,
-    PASSED,
-    QUEUED,
-    RECEIVED,
-    RUNNING,
-    STEERED,
-)
+from peerbus.actors.domain.states import TurnEnd
+from peerbus.actors.store import answers, messages, queues, turn_rows, waits
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Store
+from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
+from peerbus.actors.store.schema import IS_HELD
+from peerbus.actors.store.turn_rows import Outlook
 
 CUT_OFF = "the turn was cut off, and is not run again"
 
-
-def ended_by(peer: Peer) -> str:
-    """Why a turn that was cut off is not run again."""
-    return "the turn was cut off by the restart that it asked for" if peer.held else CUT_OFF
+_OF_TURN = f"{{0}} WHERE seq = ?1 UNION ALL {{0}} INDEXED BY held WHERE target = ?2 AND turn = ?3 AND {IS_HELD}"
+_WHOLE_MAIL, _MAIL_WITHOUT_BODIES = _OF_TURN.format(WHOLE), _OF_TURN.format(WITHOUT_BODY)
 
 
-class Seat(NamedTuple):
-    """What a session's proxy needs to know before it starts a turn."""
-
-    agent: str | None
-    blocked: bool  # archived, held for a restart, or external
-    external: bool
-    has_work: bool
+def not_run_again(session: SessionRow) -> str:
+    """Why a turn that was cut off has failed."""
+    return "the turn was cut off by the restart that it asked for" if session.restarting else CUT_OFF
 
 
-def seat(db: Database, key: int) -> Seat | None:
-    row = db.one(
-        f"""SELECT agent, archived OR held OR external, external,
-            EXISTS (SELECT 1 FROM {INBOX} WHERE target = ?1 AND {OPEN} AND state <= {RUNNING})
-        FROM sessions WHERE key = ?1""",
-        (key,),
-    )
-    return None if row is None else Seat(*row)
-
-
-def would_run(db: Database, key: int) -> bool:
+def would_run(db: Database, session: int) -> bool:
     """Whether a turn would start, or run again, if the session were loaded."""
-    return waits.next_for_turn(db, key) is not None or waits.running_turn(db, key) is not None
+    return queues.has_waking_mail(db, session) or bool(turn_rows.open_turns(db, session))
 
 
-def begin(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> Claim:
-    db.run("UPDATE sessions SET turn = ?, attempt = 1, spared = 0, arrivals = arrivals + 1 WHERE key = ?", (turn, key))
-    return Claim(turn, 1, messages, *sessions.data(db, key))
+def begin(db: Store, session: int, outlook: Outlook, mail: list[Envelope], number: int | None = None) -> TurnRow:
+    """Begin a turn with this mail, the first of which starts it. Only a client numbers its own turns."""
+    number = number or (outlook.last_number or 0) + 1
+    chain = chains.length([_input(envelope) for envelope in mail])
+    turn = turn_rows.begin(db, session, outlook.free_row, number, db.host, mail[0].seq if mail else None, chain)
+    _claim(db, turn, mail)
+    return turn
 
 
-def claim(db: Database, key: int, max_attempts: int) -> Claim | None:
-    """The next turn of a session that runs none: one that was cut off, or else one for its oldest mail."""
-    cut_off = waits.running_turn(db, key)
-    if cut_off is not None and (again := _run_again(db, key, cut_off, max_attempts)):
-        return again
-    numbers = next_batch(db, key)
-    if not numbers:
-        return None
-    turn = db.value("SELECT turn + 1 FROM sessions WHERE key = ?", (key,))
-    rows.dequeue(db, numbers, RUNNING, turn=turn)
-    messages = read(db, numbers)
-    inherit(db, key, turn, messages)
-    return begin(db, key, turn, messages)
+def join(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
+    """Give a client's turn the mail that it has confirmed."""
+    turn_rows.lengthen_chain(db, turn, [_input(envelope) for envelope in mail])
+    _claim(db, turn, mail)
 
 
-def next_batch(db: Database, key: int) -> list[int]:
-    """The messages of the next turn: one, or all steers, with all notes."""
-    first = waits.next_for_turn(db, key)
-    if first is None or waits.has_unchecked(db, key):
-        return []
-    lane, number = first
-    return [*(in_lane(db, key, STEER) if lane == STEER else [number]), *in_lane(db, key, NOTE)]
+def _input(envelope: Envelope) -> chains.Input:
+    return chains.Input(envelope.chain, envelope.source, envelope.sender_id, envelope.lane != NOTE)
 
 
-def in_lane(db: Database, key: int, lane: int) -> list[int]:
-    sql = f"SELECT m.id FROM {INBOX} WHERE m.target = ? AND {waits.UNCLAIMED} AND m.lane = ? ORDER BY m.seq"
-    found = db.all(sql, (key, lane))
-    return [] if not found or waits.has_unchecked(db, key) else [number for (number,) in found]
+def _claim(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
+    for envelope in mail:
+        envelope.turn = turn.number
+        messages.move(db, envelope, "start turn" if envelope.seq == turn.lead else "join turn")
+        if envelope.kind == "notice":  # a continuation takes over the question that the restarting turn left open
+            _claim(db, turn, messages.held(db, turn.session, states.FOR_RESTART))
 
 
-def read(db: Database, numbers: list[int]) -> tuple[Message, ...]:
-    """In order of arrival, except that a continuation comes first."""
-    sql = f"SELECT {MESSAGE}, iif(m.lane = {FIRST}, 0, m.seq) FROM messages m WHERE id = ?"
-    found = sorted((db.all(sql, (number,))[0] for number in numbers), key=lambda row: row[-1])
-    return tuple(_for_turn(rows.message(row)) for row in found)
+def in_order(mail: list[Envelope]) -> tuple[Message, ...]:
+    """As a turn sees them: in order of arrival, except that a continuation comes first."""
+    if len(mail) == 1:
+        return (mail[0].as_message(),)
+    ordered = sorted(mail, key=lambda envelope: (envelope.lane != CONTINUATION, envelope.place))
+    return tuple(envelope.as_message() for envelope in ordered)
 
 
-def _for_turn(message: Message) -> Message:
-    """Whoever has turns is a peer of the session whose answer failed."""
-    return dataclasses.replace(message, reason=failures.for_peer(message.reason)) if message.reason else message
+def steer(db: Store, turn: TurnRow, steers: list[Envelope]) -> None:
+    for envelope in steers:
+        envelope.turn = turn.number
+        messages.move(db, envelope, "steer")
+    joined = [chains.Input(each.chain, each.source, each.sender_id, woke=False) for each in steers]
+    turn_rows.lengthen_chain(db, turn, joined)
 
 
-def inherit(db: Database, key: int, turn: int, messages: tuple[Message, ...]) -> None:
-    """A continuation takes over the question that the restarting turn left open."""
-    if any(message.kind == "notice" for message in messages):
-        db.run(
-            f"UPDATE messages INDEXED BY open_mail SET turn = ? WHERE target = ? AND {OPEN} AND state = {PASSED}",
-            (turn, key),
-        )
+def mail_of(db: Database, turn: TurnRow, *, bodies: bool = False) -> list[Envelope]:
+    """All that an open turn holds."""
+    return messages.select(db, _WHOLE_MAIL if bodies else _MAIL_WITHOUT_BODIES, (turn.lead, turn.session, turn.number))
 
 
-def held(db: Database, key: int, first: int = RUNNING, last: int = PASSED) -> list[Row]:
-    """The `QUESTION` columns, lane, kind and state of a session's mail in a range of open states."""
-    return db.all(
-        f"""SELECT {QUESTION}, m.lane, m.kind, m.state FROM {INBOX}
-        WHERE target = ? AND {OPEN} AND state BETWEEN ? AND ?""",
-        (key, first, last),
-    )
+def finish(db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict: Verdict) -> bool:
+    """End a turn and answer its question. False if it had ended already.
 
-
-def _run_again(db: Database, key: int, turn: int, max_attempts: int) -> Claim | None:
-    for row in held(db, key, STEERED, BORROWED):
-        rows.requeue(db, key, row[0])
-    waits.offer(db, key)
-    claimed = held(db, key, RUNNING, RUNNING)
-    ((attempt, spared),) = db.all("SELECT attempt, spared FROM sessions WHERE key = ?", (key,))
-    if any(row[-3] == FIRST for row in claimed):  # a continuation runs at most once, or restarts could loop
-        reason = CUT_OFF
-    elif attempt - spared >= max_attempts:
-        reason = f"the turn was cut off by {attempt - spared} crashes (max_attempts)"
-    else:
-        db.run("UPDATE sessions SET attempt = attempt + 1 WHERE key = ?", (key,))
-        return Claim(turn, attempt + 1, read(db, [row[0] for row in claimed]), *sessions.data(db, key))
-    finish(db, key, turn, FAILED, Verdict("failed", reason=reason))
-    return None
-
-
-def finish(
-    db: Database,
-    key: int,
-    turn: int,
-    outcome: int,
-    verdict: Verdict,
-    host: str | None = None,
-    *,
-    restarting: bool = True,
-) -> bool:
-    """End a turn and answer its question. False if it had ended already, by a cancel for instance.
-
-    If the turn asked for a restart, its question passes to the continuation. Only a `restarting` host has such turns.
+    If the turn asked for a restart, its question passes to the continuation.
     """
-    mail = [row for row in held(db, key) if row[5] == turn]
-    found = bool(mail)
-    if restarting and db.one("SELECT 1 FROM holds WHERE session = ? AND turn = ? AND continues", (key, turn)):
-        passed = [row for row in mail if row[-2] == "question" and not answers.is_settled(db, row[0])]
-        for row in passed:
-            db.run(f"UPDATE messages SET state = {PASSED} WHERE id = ?", (row[0],))
-            mail.remove(row)
-    close(db, mail, outcome, verdict, host)
-    return found
-
-
-def close(db: Database, mail: list[Row], outcome: int, verdict: Verdict, host: str | None = None) -> None:
-    """Settle rows from `held`."""
-    reason = verdict.reason if outcome in (FAILED, CANCELLED) else None
-    for row in mail:
-        number, kind, state = row[0], row[-2], row[-1]
-        if state in (BORROWED, OWED) or kind == "answer" or reason is None:
-            ending = RECEIVED if state in (BORROWED, OWED) else outcome
-            db.run("UPDATE messages SET state = ? WHERE id = ?", (ending, number))
+    if not turn_rows.close(db, turn):
+        return False
+    mail = mail_of(db, turn)
+    continues = session.restarting and end != "cancel" and _continues_after_restart(db, turn)
+    # A client's turn can take several questions with waits. One text must not go to several askers.
+    several_owed = session.external and sum(envelope.position is states.OWED for envelope in mail) > 1
+    for envelope in mail:
+        if envelope.position not in states.CLAIMED:
+            unanswered = several_owed and verdict.status == "answered"
+            why = "the turn took several questions, and did not reply to this one"
+            answers.settle(db, envelope, end, failure(why) if unanswered else verdict)
+        elif continues and envelope.kind == "question" and envelope.partner is None:
+            messages.move(db, envelope, "pass to restart")
         else:
-            db.run("UPDATE messages SET state = ?, reason = ? WHERE id = ?", (outcome, reason, number))
-        if kind == "question":
-            answers.settle(db, row, verdict, host)
+            close(db, envelope, end, verdict)
+    return True
 
 
-def steer(db: Database, key: int, turn: int) -> list[Message]:
-    """Hand the queued steers to a turn, if it still runs."""
-    numbers = in_lane(db, key, STEER) if waits.running_turn(db, key) == turn else []
-    rows.dequeue(db, numbers, STEERED, turn=turn)
-    return list(read(db, numbers))
+def close(db: Store, envelope: Envelope, end: TurnEnd, verdict: Verdict) -> None:
+    """Give a message that a turn has claimed its outcome."""
+    if end != "complete" and envelope.kind != "answer":  # an answer's reason is part of what it says
+        envelope.reason = verdict.reason
+    answers.settle(db, envelope, end, verdict)
 
 
-def cancel(db: Database, key: int, why: str) -> None:
-    """End the running turn, and drop everything that is queued."""
-    close(db, held(db, key, RUNNING, OWED), CANCELLED, Verdict("failed", reason=why))
-    db.run("UPDATE sessions SET busy = 0, chain = 0 WHERE key = ?", (key,))
-    for row in held(db, key, HANDED, HANDED):
-        rows.requeue(db, key, row[0])
-    answers.discard(db, [row[0] for row in held(db, key, QUEUED, QUEUED)], why)
+def _continues_after_restart(db: Database, turn: TurnRow) -> bool:
+    sql = "SELECT 1 FROM restarts WHERE session = ? AND turn = ? AND continues"
+    return db.one(sql, (turn.session, turn.number)) is not None
+
+
+def cut_off(db: Database, turn: TurnRow, *, company: int | None) -> None:
+    """An attempt is over without an end. With a `company`, that counts as a crash; a clean close has none."""
+    turn.host = None
+    if company is not None:
+        turn.crashes, turn.company = turn.crashes + 1, company
+    turn_rows.update(db, turn)
+
+
+def rewind(db: Store, turn: TurnRow) -> list[Envelope]:
+    """Give back what a cut-off turn took after it began. Returns the mail that it began with."""
+    began_with = []
+    for envelope in sorted(mail_of(db, turn, bodies=True), key=lambda envelope: envelope.place):
+        if envelope.position in (states.STEERING, states.BORROWED):
+            waits.give_back(db, envelope)
+        elif envelope.position in (states.LEADS_TURN, states.IN_TURN):
+            began_with.append(envelope)
+    return began_with
+
+
+def run_again(db: Store, turn: TurnRow) -> None:
+    turn.host, turn.attempt, turn.due_at, turn.reason = db.host, turn.attempt + 1, None, None
+    turn_rows.update(db, turn)
+
+
+def cancel(db: Store, session: SessionRow, why: str) -> None:
+    """End every open turn and held question of a session, and drop everything that is queued."""
+    verdict = failure(why)
+    for turn in turn_rows.open_turns(db, session.serial):
+        finish(db, session, turn, "cancel", verdict)
+    for envelope in messages.held(db, session.serial, states.FOR_RESTART):
+        close(db, envelope, "cancel", verdict)
+    for envelope in messages.held(db, session.serial, states.OWED):
+        answers.settle(db, envelope, "cancel", verdict)
+    reserved = messages.held(db, session.serial, states.FOR_CLIENT)
+    answers.discard(db, reserved + queues.everything(db, session.serial), why)
+    db.touch(session.serial)

@@ -1,195 +1,209 @@
-"""Waits: what they hold back from turns, what they take, and the edges that asks add."""
+"""Wait rows, and giving mail to them.
 
-import json
-import time
+Whoever queues a message offers it to the waits in the same transaction, and a new wait looks at the queue first.
+So no queued message is one that an open wait wants, and a turn may take whatever is queued.
+"""
+
+import dataclasses
 from collections.abc import Iterable
 
-from peerbus.actors.domain import chains, cycles
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import FIRST, FOLLOWUP, NOTE, STEER, Filter, Taken
-from peerbus.actors.store import rows, sessions
-from peerbus.actors.store.database import Database, Offer, Row
-from peerbus.actors.store.rows import MESSAGE
-from peerbus.actors.store.schema import BORROWED, INBOX, OPEN, OWED, QUEUED, RECEIVED, RUNNING
+from peerbus.actors.domain import chains, cycles, ids, states
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.states import Event
+from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER, WaitRow
+from peerbus.actors.store import hosts, messages, queues, sessions, turn_rows
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Handed, Store
 
-GRACE = 2  # seconds that a wait's row outlives its timeout, for a host that is slow to remove it
-
-# Queued mail that no wait wants.
-UNCLAIMED = f"""m.{OPEN} AND m.state = {QUEUED} AND NOT EXISTS (
-    SELECT 1 FROM waits w WHERE w.session = m.target AND coalesce(w.ask + 1, m.id) = m.id
-    AND (w.sender_id IS NULL OR w.sender_id = m.sender_id) AND (w.everything OR m.kind IN ('message', 'answer'))
-)"""
-
-# What a wait without an ask id may take: nothing from a sender with mail that the owner has yet to check.
-# ?1 is the session, ?2 whether it is a mailbox.
-_TAKEABLE = f"""m.target = ?1 AND m.state = {QUEUED} AND (?2 OR m.kind IN ('message', 'answer'))
-    AND NOT EXISTS (SELECT 1 FROM messages INDEXED BY unchecked_mail WHERE target = ?1 AND state = {QUEUED}
-        AND unchecked AND sender = m.sender AND (SELECT owner NOT NULL FROM sessions WHERE key = ?1))
-    AND NOT (m.kind = 'answer' AND EXISTS (SELECT 1 FROM waits WHERE session = ?1 AND ask = m.id - 1))"""
-_OLDEST_FROM = f"""SELECT m.seq, m.id FROM messages m INDEXED BY queued_from
-    WHERE {_TAKEABLE} AND m.sender_id = ?3 ORDER BY m.seq LIMIT 1"""
-_OLDEST = " UNION ALL ".join(
-    f"""SELECT * FROM (SELECT m.seq, m.id FROM {INBOX}
-    WHERE {_TAKEABLE} AND m.{OPEN} AND m.lane = {lane} ORDER BY m.seq LIMIT 1)"""
-    for lane in (FIRST, STEER, FOLLOWUP, NOTE)
+_SELECT = f"SELECT {', '.join(field.name for field in dataclasses.fields(WaitRow))} FROM waits"
+_KEY = "session = ? AND question = ? AND sender_id = ? AND id = ?"
+_UNSERVED = "message IS NULL"
+_OLDEST_FOR_ANY_AND_FOR_SENDER = " UNION ALL ".join(
+    f"""SELECT * FROM ({_SELECT} WHERE session = ?1 AND question = {ANY_MESSAGE} AND sender_id = {sender}
+    AND {_UNSERVED} ORDER BY id LIMIT 1)"""
+    for sender in (repr(ANY_SENDER), "?2")
 )
+_FOR_ANSWER = f"{_SELECT} WHERE session = ? AND question = ? AND sender_id IN ('{ANY_SENDER}', ?) AND {_UNSERVED}"
+_GONE = 0  # in place of a message, for a wait whose session was deleted
 
 
-def begin(
-    db: Database,
-    session: int,
-    wait: int,
-    host: str,
-    seconds: float,
-    wanted: Filter,
-    *,
-    mailbox: bool = False,
-    target: int | None = None,
-) -> None:
+def add(db: Database, wait: WaitRow) -> None:
     db.run(
         "INSERT OR REPLACE INTO waits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (session, wait, host, time.time() + seconds + GRACE, wanted.sender, wanted.ask, target, mailbox),
+        (wait.session, wait.question, wait.sender_id, wait.id, wait.host, wait.turn, wait.target, wait.message),
     )
 
 
-def end(db: Database, session: int, wait: int) -> None:
-    db.run("DELETE FROM waits WHERE session = ? AND id = ?", (session, wait))
-    db.run("DELETE FROM handed WHERE ask = ?", (wait,))
-    if db.changes():  # its answer was on its way
-        _return(db, session, wait + 1)
-    else:
-        rouse(db, session)
+def add_for_ask(db: Database, question: Envelope, host: str) -> None:
+    """A forwarded question can outlive its asker's host, and then nobody would end the wait."""
+    db.run(
+        f"INSERT INTO waits SELECT ?1, ?2, '{ANY_SENDER}', ?2, name, NULL, ?3, NULL FROM hosts WHERE name = ?4",
+        (question.sender, question.id, question.target, host),
+    )
 
 
-def confirm_taken(db: Database, asks: Iterable[int]) -> None:
-    db.run("DELETE FROM handed WHERE ask IN (SELECT value FROM json_each(?))", (json.dumps(list(asks)),))
+def reread(db: Database, wait: WaitRow) -> WaitRow | None:
+    row = db.one(f"{_SELECT} WHERE {_KEY}", wait.key)
+    return None if row is None else WaitRow(*row)
+
+
+def remove(db: Database, wait: WaitRow) -> None:
+    db.run(f"DELETE FROM waits WHERE {_KEY}", (wait.session, wait.question, wait.sender_id, wait.id))
 
 
 def any_for(db: Database, session: int) -> bool:
     return db.one("SELECT 1 FROM waits WHERE session = ? LIMIT 1", (session,)) is not None
 
 
-def left_by(db: Database, host: str) -> list[Row]:
-    return db.all(
-        "SELECT session, id FROM waits WHERE host = ?1 UNION SELECT session, ask FROM handed WHERE host = ?1", (host,)
+def of_host(db: Database, host: str) -> list[WaitRow]:
+    return [WaitRow(*row) for row in db.all(f"{_SELECT} WHERE host = ? ORDER BY message", (host,))]
+
+
+def served(db: Database, host: str) -> list[int]:
+    """The ids of a host's waits that have been given something."""
+    return [id for (id,) in db.all(f"SELECT id FROM waits WHERE host = ? AND NOT {_UNSERVED}", (host,))]
+
+
+def loop(db: Database, asker: int, target: int) -> list[int] | None:
+    """The sessions of the deadlock that this ask would complete."""
+    sql = f"SELECT DISTINCT target FROM waits WHERE session = ? AND question > {ANY_MESSAGE} AND target IS NOT NULL"
+    return cycles.loop(asker, target, lambda session: [other for (other,) in db.all(sql, (session,))])
+
+
+# Giving mail to waits.
+
+
+def offer(db: Store, envelope: Envelope) -> bool:
+    """Give a message that is queued, or about to be, to the wait that wants it. False if none does."""
+    if envelope.kind == "answer" and _offer_answer(db, envelope):
+        return True
+    while found := db.all(_OLDEST_FOR_ANY_AND_FOR_SENDER, (envelope.target, envelope.sender_id)):
+        wait = min((WaitRow(*row) for row in found), key=lambda wait: wait.id)
+        if not _may_take(db, envelope):
+            return False
+        if wait.host == db.host or hosts.is_alive(db, hosts.by_name(db, wait.host)):
+            hand(db, wait, envelope)
+            return True
+        # Mail that is reserved for a dead host would be overtaken until somebody reaps it.
+        db.run(f"DELETE FROM waits WHERE session = ? AND host = ? AND {_UNSERVED}", (wait.session, wait.host))
+    return False
+
+
+def _may_take(db: Store, envelope: Envelope) -> bool:
+    """The same as `queues.for_wait` decides."""
+    session = sessions.get(db, envelope.target)
+    if session is None or (session.agent is not None and envelope.kind not in ("message", "answer")):
+        return False
+    return session.owner is None or not (
+        envelope.unchecked or queues.has_unchecked(db, session.serial, envelope.sender)
     )
 
 
-def overdue(db: Database) -> list[Row]:
-    """Waits that their host, being suspended, did not end."""
-    return db.all("SELECT session, id FROM waits WHERE until < ?", (time.time(),))
-
-
-def refuse_cycle(db: Database, asker: int, target: int) -> None:
-    now = time.time()
-    sql = "SELECT target FROM waits WHERE session = ? AND target NOT NULL AND until > ?"
-    loop = cycles.loop(asker, target, lambda key: [row[0] for row in db.all(sql, (key, now))])
-    if loop is not None:
-        names = [db.value("SELECT id FROM sessions WHERE key = ?", (key,)) for key in loop]
-        raise BusError(
-            "ask-cycle",
-            f"this ask would deadlock: {' -> '.join([*names, names[0]])} would wait on each other; "
-            "answer the question that you were asked first, or send a message instead",
-            sessions=names,
-        )
-
-
-def _oldest(db: Database, session: int, mailbox: bool, sender: str | None) -> int | None:
-    found = db.all(_OLDEST_FROM, (session, mailbox, sender)) if sender else db.all(_OLDEST, (session, mailbox))
-    return min(found)[1] if found else None
-
-
-def find(db: Database, session: int, wanted: Filter, mailbox: bool) -> int | None:
-    """The message that this wait would take now. An answer is found even if it was taken before."""
-    if wanted.ask is None:
-        return _oldest(db, session, mailbox, wanted.sender)
-    found: int | None = db.value(
-        "SELECT id FROM messages WHERE id = ? AND target = ? AND coalesce(?, sender_id) = sender_id",
-        (wanted.ask + 1, session, wanted.sender),
-    )
-    return found
-
-
-def take(db: Database, session: int, number: int, turn: int | None, mailbox: bool) -> Taken:
-    (row,) = db.all(f"SELECT {MESSAGE}, m.answered_in, m.state, m.settled_at FROM messages m WHERE id = ?", (number,))
-    if row[9] != QUEUED:
-        db.run("DELETE FROM handed WHERE ask = ?", (number - 1,))
-        return Taken._make((*row[:9], row[10] if db.changes() else None))
-    running = None if turn is None else running_turn(db, session)
-    if turn not in (0, running):
-        running = None
-    kept = OWED if row[2] == "question" else RECEIVED
-    now = rows.dequeue(db, [number], kept if mailbox or running is None else BORROWED, turn=running)
-    if mailbox and running is not None:  # an external session, which gets all of its mail this way
-        (found,) = db.all("SELECT chain, source, sender_id FROM messages WHERE id = ?", (number,))
-        taken = chains.Input._make((*found, True))
-        sql = "UPDATE sessions SET chain = iif(?, 0, max(chain, ?)) WHERE key = ?"
-        db.run(sql, (taken.starts_anew, taken.chain, session))
-    return Taken._make((*row[:9], now))
-
-
-def put_back(db: Database, session: int, taken: Taken) -> None:
-    """Undo a take whose caller was cancelled before it saw the message, unless a cut-off has undone it."""
-    number = taken.number
-    sql = f"SELECT 1 FROM messages WHERE id = ? AND settled_at = ? AND state IN ({BORROWED}, {OWED}, {RECEIVED})"
-    if db.one(sql, (number, taken.at)):
-        _return(db, session, number)
-
-
-def _return(db: Database, session: int, number: int) -> None:
-    if sessions.by_key(db, session):
-        rows.requeue(db, session, number)
-        if not (number & 1 and offer_answer(db, session, number - 1)):
-            rouse(db, session)
-
-
-def running_turn(db: Database, session: int) -> int | None:
-    sql = f"""SELECT turn FROM sessions WHERE key = ?1
-        AND (busy OR EXISTS (SELECT 1 FROM {INBOX} WHERE target = ?1 AND {OPEN} AND state = {RUNNING}))"""
-    turn: int | None = db.value(sql, (session,))
-    return turn
-
-
-def offer_answer(db: Database, session: int, ask: int) -> bool:
-    """Tell those who wait for one answer. False if nobody does."""
-    found = db.all("SELECT id, host FROM waits WHERE session = ? AND ask = ?", (session, ask))
-    db.notices += [Offer(*row) for row in found]
+def _offer_answer(db: Store, answer: Envelope) -> bool:
+    """The oldest wait, which is the ask's own if that still waits, takes it. The others only read it."""
+    found = db.all(_FOR_ANSWER, (answer.target, ids.question_of(answer.id), answer.sender_id))
+    if len(found) == 1:
+        hand(db, WaitRow(*found[0]), answer)
+    else:
+        for wait in sorted((WaitRow(*row) for row in found), key=lambda wait: wait.id):
+            hand(db, wait, answer)
     return bool(found)
 
 
-def offer(db: Database, session: int) -> None:
-    """Tell the oldest wait of each kind that has mail. When it ends, the next one is told."""
-    for wait, host, sender, mailbox in db.all(
-        """SELECT min(id), host, sender_id, everything FROM waits WHERE session = ? AND ask IS NULL
-        GROUP BY host, sender_id ORDER BY 1""",
-        (session,),
-    ):
-        if _oldest(db, session, mailbox, sender) is not None:
-            db.notices.append(Offer(wait, host))
+def hand(db: Store, wait: WaitRow, envelope: Envelope) -> None:
+    """A wait of this host has its message from this commit on. One in another host has yet to confirm."""
+    is_ours, takes = wait.host == db.host, envelope.position is states.IN_QUEUE
+    if takes:
+        envelope.taker = wait.id
+    if is_ours and wait.id not in db.waits_with_block:
+        remove(db, wait)
+        if takes:
+            keep(db, wait, envelope)
+    else:
+        wait.target, wait.message = None, envelope.seq
+        add(db, wait)
+        if takes:
+            messages.move(db, envelope, "enter block" if is_ours else "reserve for wait")
+    if not envelope.body:  # it was read only to be moved
+        envelope = messages.by_seq(db, envelope.seq) or envelope
+    db.news.append(Handed(wait, envelope))
 
 
-def next_for_turn(db: Database, session: int) -> Row | None:
-    """The lane and id of the message that would start the next turn."""
-    return db.one(
-        f"""SELECT m.lane, m.id FROM {INBOX} WHERE m.target = ? AND {UNCLAIMED} AND m.lane < {NOTE}
-        ORDER BY m.lane, m.seq LIMIT 1""",
-        (session,),
-    )
+def keep(db: Store, wait: WaitRow, envelope: Envelope) -> None:
+    """Make a message the waiter's own."""
+    event: Event = "owe" if envelope.kind == "question" else "receive"
+    turn = None if wait.turn is None else turn_rows.open_turn(db, wait.session, wait.turn)
+    if turn is not None:
+        envelope.turn = turn.number
+        session = sessions.get(db, wait.session)
+        is_mailbox = session is not None and session.agent is None  # its client gets all of its mail this way
+        event = event if is_mailbox else "borrow"
+        turn_rows.lengthen_chain(
+            db, turn, [chains.Input(envelope.chain, envelope.source, envelope.sender_id, is_mailbox)]
+        )
+    messages.move(db, envelope, event)
 
 
-def has_unchecked(db: Database, session: int) -> bool:
-    sql = f"""SELECT 1 FROM messages INDEXED BY unchecked_mail
-        WHERE target = ? AND state = {QUEUED} AND unchecked LIMIT 1"""
-    return db.one(sql, (session,)) is not None
+def unconfirmed_message(db: Database, wait: WaitRow) -> Envelope | None:
+    """What a wait has been given as its own, unless somebody has settled that message since."""
+    envelope = messages.by_seq(db, wait.message) if wait.message else None
+    is_own = envelope is not None and envelope.taker == wait.id
+    return envelope if envelope and is_own and envelope.position in (states.FOR_WAIT, states.IN_BLOCK) else None
 
 
-def rouse(db: Database, session: int) -> None:
-    """After a session's queue or waits changed, tell whoever can now take something."""
-    if not db.one(f"SELECT 1 FROM {INBOX} WHERE target = ? AND {OPEN} AND state = {QUEUED} LIMIT 1", (session,)):
+def confirm_answers(db: Store, waits: Iterable[WaitRow]) -> None:
+    """These asks have returned the answers that other hosts reserved for them."""
+    waits = list(waits)
+    messages.move_all(db, [wait.message for wait in waits if wait.message], states.FOR_WAIT, "receive")
+    db.run_many(f"DELETE FROM waits WHERE {_KEY}", [wait.key for wait in waits])
+
+
+def end(db: Store, wait: WaitRow) -> None:
+    """Remove a wait whose caller has gone, and give back what it has not confirmed."""
+    stored = reread(db, wait)
+    if stored is not None:
+        remove(db, stored)
+        if (envelope := unconfirmed_message(db, stored)) is not None:
+            give_back(db, envelope)
+
+
+def end_all(db: Store, host: str) -> None:
+    """Those with nothing go first, so that what the others give back is not offered to them."""
+    db.run(f"DELETE FROM waits WHERE host = ? AND {_UNSERVED}", (host,))
+    for wait in of_host(db, host):
+        end(db, wait)
+
+
+def undo_take(db: Store, wait: int, seq: int) -> None:
+    """For a caller that was cancelled before it saw its message, unless a cut-off has given that back already."""
+    envelope = messages.by_seq(db, seq)
+    taken = (states.BORROWED, states.OWED, states.RECEIVED)
+    if envelope is not None and envelope.taker == wait and envelope.position in taken:
+        is_answered = envelope.kind == "question" and envelope.partner is not None
+        if not is_answered:
+            give_back(db, envelope)
+
+
+def give_back(db: Store, envelope: Envelope) -> None:
+    """Return a message to its old place in the queue."""
+    if sessions.get(db, envelope.target) is None:  # the application has no queue: it reads an answer by its id
+        if envelope.position is not states.RECEIVED:
+            messages.move(db, envelope, "receive")
         return
-    offer(db, session)
-    peer = sessions.by_key(db, session)
-    if peer is None:
-        return
-    if (peer.agent and next_for_turn(db, session)) or (peer.owner and (peer.external or has_unchecked(db, session))):
-        sessions.call_on(db, peer)
+    envelope.turn = envelope.taker = None
+    messages.move(db, envelope, "give back")
+    if not offer(db, envelope):
+        db.touch(envelope.target)
+
+
+def tell_of_deletion(db: Store, session: SessionRow) -> list[Envelope]:
+    """Returns the mail that was on its way to the session's waits."""
+    reserved: list[Envelope] = []
+    for row in db.all(f"{_SELECT} WHERE session = ?", (session.serial,)):
+        wait = WaitRow(*row)
+        reserved += filter(None, [unconfirmed_message(db, wait)])
+        wait.target, wait.message = None, _GONE
+        remove(db, wait) if wait.host == db.host else add(db, wait)
+        db.news.append(Handed(wait, None))
+    return reserved

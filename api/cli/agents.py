@@ -9,14 +9,14 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import checks, config
 from peerbus.actors.domain.errors import shown
-from peerbus.actors.home import ConfigFile
-from peerbus.agent_errors import describe
 from peerbus.cli import output
 from peerbus.green_threads import refuse_gevent
-from peerbus.local_agents import Agent
-from peerbus.per_session_agent import PerSession
+from peerbus.runners.errors import describe
+from peerbus.runners.per_session import PerSession
+from peerbus.runners.registry import Agent
 
 
 def folders(home: str) -> list[str]:

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.home import CONFIG, ConfigFile
+from peerbus.actors.home import CONFIG
 from peerbus.actors.store import database
 from peerbus.cli import agents
 from peerbus.cli.finding import Finding

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from peerbus.actors import stopped_chains
 from peerbus.actors.domain import ids
 from peerbus.actors.store import inspection
+from peerbus.actors.store.hosts import HostRow
 from peerbus.actors.store.inspection import SessionRow
-from peerbus.actors.store.ownership import HostRow
 from peerbus.cli import output, serving, survey
 from peerbus.cli.finding import Finding
 from peerbus.cli.survey import Seen, Survey

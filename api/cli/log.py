@@ -10,7 +10,7 @@ from collections.abc import Generator
 from rich.console import Console
 from rich.text import Text
 
-from peerbus.actors.domain.mail import LANES
+from peerbus.actors.domain.post import LANES
 from peerbus.actors.store import inspection
 from peerbus.actors.store.inspection import Entry, Traffic
 from peerbus.cli import options, output, tables

@@ -17,13 +17,14 @@ import trio
 
 from peerbus.actors import home
 from peerbus.actors.base import log
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
 from peerbus.cli import agents, detach, output, serving
 from peerbus.host import Host, open_host
-from peerbus.local_agents import Agent
 from peerbus.loops import Loop, loop_for, run_on
+from peerbus.runners.registry import Agent
 from peerbus.supervision import Reply, locks
 
 _EXIT = 3.0  # seconds for exit handlers, once the host has closed
@@ -40,7 +41,7 @@ def run_serve(args: Namespace) -> int:
     until Ctrl-C, SIGTERM or `peerbus stop`. Agents' modules are found in the current folder, in the home
     and among the installed packages. Logs go to standard error. A home has one serve at a time.
     """
-    file = home.ConfigFile(args.home)
+    file = ConfigFile(args.home)
     home.prepare(args.home)
     lock = serving.lock_path(args.home)
     if locks.is_held(lock) if args.detach else not locks.acquire(lock):
@@ -93,9 +94,9 @@ class Server:
                 if not self._leaving:
                     self._announce(host)
                     await self._leave.wait()
-                host._bus.restarts.call_off("`peerbus serve` was stopped")  # no effect once it has begun to leave
+                host._bus.call_off_restart("`peerbus serve` was stopped")  # no effect once it has begun to leave
                 log.info("stopping; running turns get %g s to end", host.settings.close_timeout)
-            if not host._bus.restarts.left:  # a restart has its own watchdog
+            if not host._bus.leaving.has_left:  # a restart has its own watchdog
                 _exit_soon()
         finally:
             self._soon = None

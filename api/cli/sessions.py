@@ -7,9 +7,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown, suggestion
-from peerbus.actors.home import ConfigFile
 from peerbus.actors.store import inspection
 from peerbus.cli import local, options, output, serving, survey, tables
 from peerbus.host import Host, details

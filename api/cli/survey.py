@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import psutil
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store import inspection, ownership, slots
+from peerbus.actors.store import inspection, slots
 from peerbus.actors.store.database import Database
+from peerbus.actors.store.hosts import HostRow, everyone
 from peerbus.actors.store.inspection import SessionRow, WaitRow
-from peerbus.actors.store.ownership import HostRow
 from peerbus.cli import relay, sandbox
 from peerbus.supervision import processes
 from peerbus.transport import endpoints
@@ -42,7 +42,7 @@ def live_hosts(home: str, db: Database) -> dict[str, HostRow]:
     """By name. A host in a container has the pid that it has here, if it can be seen from here."""
     return {
         host.name: host._replace(pid=processes.pid_here(host.pid, slots.lock_file(home, host.slot)) or host.pid)
-        for host in ownership.hosts(db)
+        for host in everyone(db)
         if slots.is_held(db, home, host.slot)
     }
 

@@ -16,7 +16,7 @@ from typing import Any
 from rich.live import Live
 
 from peerbus.actors.store import inspection
-from peerbus.actors.store.ownership import HostRow
+from peerbus.actors.store.hosts import HostRow
 from peerbus.cli import options, output, survey, tables, top_view
 
 _FASTEST = 0.1  # seconds; each refresh asks every host for its tree

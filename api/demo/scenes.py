@@ -12,7 +12,7 @@ import trio
 import peerbus
 from peerbus.demo.second_process import SecondProcess
 from peerbus.demo.transcript import Transcript
-from peerbus.local_agents import Agent
+from peerbus.runners.registry import Agent
 
 _RELEASE = "The release is on Friday."
 _FREEZE = "The freeze is on Monday."

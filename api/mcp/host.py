@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.settings import Settings
-from peerbus.actors.home import ConfigFile
 from peerbus.host import Host, hosting
 
 LONGEST_WAIT = 50  # seconds; several clients give up on a call at 60

@@ -14,7 +14,7 @@ import trio
 from peerbus import service
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store.sessions import Details
+from peerbus.actors.domain.identity import Details
 from peerbus.agents.coding.workspace import workspace
 from peerbus.external import ExternalSession
 from peerbus.host import details

@@ -115,7 +115,7 @@ async def host_until_closed(puppet, home, agents=("echo",), sweeps=True, **setti
         upkeep._SWEEP = 3600
     async with peerbus.open_host(home, agents={name: puppet.agents[name] for name in agents}, **settings) as host:
         puppet.host = host
-        puppet.report(host._bus.name)
+        puppet.report(host._bus.host.name)
         await puppet.gates["close"].wait()
 
 

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from peerbus.actors import wire
-from peerbus.actors.domain.mail import FOLLOWUP, USER, Post, Who
+from peerbus.actors.domain.identity import USER, Who
+from peerbus.actors.domain.post import FOLLOWUP, Post
 from peerbus.transport import endpoints
 from peerbus.transport.blocking import Connection
 from peerbus.transport.codec import encode

@@ -92,7 +92,7 @@ async def send_and_cancel_waits(puppet, sender, target, count):
 
 
 def is_paused(puppet):
-    return puppet.host._bus.paused
+    return puppet.host._bus.host.paused
 
 
 async def send_as_model(puppet, sender, target):

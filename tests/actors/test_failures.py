@@ -8,7 +8,7 @@ import pytest
 
 import peerbus
 from peerbus.actors.domain import failures
-from peerbus.actors.store.sessions import Details
+from peerbus.actors.domain.identity import Details
 from peerbus.external import ExternalSession
 from tests.support import refused, shout
 

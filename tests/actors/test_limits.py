@@ -6,8 +6,8 @@ import pytest
 import trio
 
 import peerbus
-from peerbus.actors import stopped_chains
-from peerbus.actors.store.sessions import Details
+
+from peerbus.actors.domain.identity import Details
 from peerbus.external import ExternalSession
 from tests.support import EVERYONE, drain, refused, with_settings
 

@@ -8,7 +8,7 @@ from peerbus.actors import wire
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.census import Census
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Committed
+from peerbus.actors.domain.post import Committed
 from peerbus.actors.store import answers, grants, inbox, rows, sessions, turns, waits
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.schema import QUEUED
@@ -104,4 +104,4 @@ def trust_that_the_home_is_there(real, db):
 
 @plant("two owners", Census, "is_alive", every=10)
 def take_a_live_host_for_dead(real, census, name):
-    return name == census._bus.name
+    return name == census._bus.host.name

@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import config
 from peerbus.actors.domain.settings import FIELDS, Settings
-from peerbus.actors.home import ConfigFile
 from peerbus.cli.init import template
 
 

@@ -7,7 +7,7 @@ import json
 
 from peerbus.actors import wire
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.mail import Committed
+from peerbus.actors.domain.post import Committed
 from peerbus.actors.store.database import Answered
 from peerbus.cli import restart as restart_command
 from peerbus.supervision.restart import policy, record

@@ -37,7 +37,7 @@ if plan.get("broken"):
     raise RuntimeError("broken" + " code", os.environ.get("API_KEY"), sys.argv)
 
 import peerbus  # noqa: E402
-from peerbus.actors.restarts import ForeignHost  # noqa: E402
+from peerbus.actors.restart.leaving import ForeignHost  # noqa: E402
 from peerbus.host import hosting  # noqa: E402
 from peerbus.supervision.restart import other_process  # noqa: E402
 

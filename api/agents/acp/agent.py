@@ -13,10 +13,10 @@ from peerbus.actors.domain.errors import shown
 from peerbus.agents.acp.backend import Backend, Program
 from peerbus.agents.acp.permissions import Permits
 from peerbus.external import ExternalSession
-from peerbus.per_session_agent import PerSession, per_session
+from peerbus.runners.function import TurnFunction
+from peerbus.runners.per_session import PerSession, per_session
 from peerbus.session import Session
 from peerbus.turn import Turn
-from peerbus.worker import TurnFunction
 
 
 def acp_agent(

@@ -16,12 +16,12 @@ import trio
 
 from peerbus.actors.base import log
 from peerbus.actors.domain.errors import BusError, shown
-from peerbus.agent_errors import CutOff, Failed
 from peerbus.agents.acp.conversation import NOT_FOUND, Conversation
 from peerbus.agents.acp.permissions import Permits
 from peerbus.agents.acp.process import Process
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
 from peerbus.external import ExternalSession
+from peerbus.runners.errors import CutOff, Failed
 from peerbus.supervision import Child, ChildRef, ProcessFailed, Reply, Supervisor, SupervisorRef
 from peerbus.supervision.restart.redaction import Redactor
 
@@ -104,7 +104,7 @@ class Backend:
             await self._group.remove(self._session.id)
 
     def _start(self) -> None:
-        if self._bus.closing:
+        if self._bus.host.closing:
             raise CutOff
         self._child = self._group.add(Child(self._session.id, self._run, restart="transient", trio=True))
         self._child.watch(self._retired)
@@ -115,7 +115,7 @@ class Backend:
         if self._next is None:
             if failure:
                 log.warning("%s: %s; its next turn tries again", self._session.id, failure)
-        elif failure or self._bus.closing:
+        elif failure or self._bus.host.closing:
             self._next.reply.fail(AcpError(failure) if failure else CutOff())
         else:
             self._start()
@@ -138,7 +138,7 @@ class Backend:
             trouble = await self._talk(process)
         finally:
             idle = trouble == ""
-            await process.end(gently=idle or self._closing or self._bus.closing)
+            await process.end(gently=idle or self._closing or self._bus.host.closing)
             job, self._current = self._current, None
             if job is not None and job.prompt is None and not self._closing:
                 self._next = self._next or job  # nothing was done for it, so the next process can take it

@@ -11,9 +11,9 @@ import trio
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown, suggestion
-from peerbus.agent_errors import Failed
 from peerbus.agents.acp import permissions
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
+from peerbus.runners.errors import Failed
 
 VERSION = 1
 LOGIN_NEEDED, NOT_FOUND = -32000, -32002

@@ -17,9 +17,9 @@ import trio
 
 from peerbus import service
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.external import Entry
+from peerbus.actors.domain.identity import Details
+from peerbus.actors.messages import Entry
 from peerbus.actors.store.listing import Listing
-from peerbus.actors.store.sessions import Details
 from peerbus.agents.coding.registry import SERVER, SESSION, Registry
 from peerbus.agents.coding.seat import Event, Seat
 from peerbus.agents.coding.workspace import workspace
@@ -117,7 +117,7 @@ class Desk:
             await trio.sleep(_REOPEN)
 
     async def _serve(self, host: Host) -> None:
-        self._host, self._name = host, host._bus.name
+        self._host, self._name = host, host._bus.host.name
         service.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
         _prune(self._registry)
         self._registry.add(SERVER, self._name)
@@ -174,7 +174,7 @@ class Desk:
     async def _unseat(self, id: str) -> None:
         seat = self._seats[id]
         seat.close()
-        if self._host._bus.proxy(id) is not None:
+        if self._host._bus.live.by_id(id) is not None:
             await self._host.release(id)
         del self._seats[id]
         await self._pass_title_on(seat.session.cwd)

@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.domain.mail import Inbox
+from peerbus.actors.store.client_turns import Inbox
 from peerbus.agents.coding import nudges
 from peerbus.external import ExternalSession
 from peerbus.tools import ToolResult

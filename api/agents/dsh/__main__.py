@@ -11,9 +11,9 @@ import sys
 import trio
 
 from peerbus.actors.base import log
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.home import ConfigFile
-from peerbus.actors.restarts import ForeignHost
+from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.agents.dsh import bridge, command, relaunch, row
 from peerbus.agents.dsh.link import Link, PluginError
 from peerbus.host import hosting
@@ -38,7 +38,7 @@ async def serve(link: Link) -> None:
         async with hosting(home, app, sessions.agents, settings, restarting.set, foreign, sessions.may_load) as host:
             sessions.start(host, nursery)
             await _first(link.ended, restarting)
-            host._bus.restarts.call_off("DSH was stopped")  # no effect on a restart that is already leaving
+            host._bus.call_off_restart("DSH was stopped")  # no effect on a restart that is already leaving
             await sessions.cut_off()
         nursery.cancel_scope.cancel()
     if restarting.is_set():  # only now: the restart's helper waits for DSH to go, not for this host

@@ -13,16 +13,16 @@ from peerbus import tool_schemas
 from peerbus.actors.base import log
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.external import Entry
-from peerbus.actors.store.sessions import Details
+from peerbus.actors.domain.identity import Details
+from peerbus.actors.messages import Entry
 from peerbus.agents.dsh import command
 from peerbus.agents.dsh.driver import Driver
 from peerbus.agents.dsh.link import Json, Link, PluginError
 from peerbus.agents.dsh.one_shot import OneShot
 from peerbus.external import ExternalSession, catalogue
 from peerbus.host import Host, details
-from peerbus.local_agents import Agent
-from peerbus.per_session_agent import per_session
+from peerbus.runners.per_session import per_session
+from peerbus.runners.registry import Agent
 from peerbus.session import Session
 from peerbus.tools import data_for_model, rejection
 

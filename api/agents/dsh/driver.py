@@ -9,12 +9,12 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.domain import framing
+from peerbus.actors.domain import framing, ids
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store.turns import CUT_OFF
-from peerbus.agent_errors import Failed
 from peerbus.agents.dsh.link import Json, Link, PluginError
 from peerbus.external import ExternalSession
+from peerbus.runners.errors import Failed
 from peerbus.tools import ToolResult
 
 _DROPPED = "it was removed from the session's queue in DSH"
@@ -29,10 +29,10 @@ class _ChildEnded(Failed, PluginError):
 
 def _source(messages: Sequence[Message]) -> Json:
     """DSH keeps this in its log, and shows by it that the text is not the user's."""
-    ids = [message.id for message in messages]
+    sent = [message.id for message in messages]
     if any(message.kind == "notice" for message in messages):
-        return {"kind": "peerbus", "form": "notice", "summary": "Restart report", "peerbusIds": ids}
-    return {"kind": "peer-bus-message", "form": "relay", "senderSessionId": messages[-1].sender, "peerbusIds": ids}
+        return {"kind": "peerbus", "form": "notice", "summary": "Restart report", "peerbusIds": sent}
+    return {"kind": "peer-bus-message", "form": "relay", "senderSessionId": messages[-1].sender, "peerbusIds": sent}
 
 
 class Driver:
@@ -105,11 +105,13 @@ class Driver:
     async def call_tool(self, name: str, arguments: Any) -> tuple[ToolResult, list[str]]:
         """Also returns the ids of the mail in the result, which DSH must report once its log has that."""
         await self.catch_up()
-        result = await (self._wait(arguments) if name == "bus_wait" else self.session.call_tool(name, arguments))
-        taken = [result.data["messageId"]] if result.data.get("received") else []
-        if name == "bus_ask" and not result.is_error and result.data["status"] != "pending":
-            with trio.CancelScope(shield=True):
-                taken = [await self.session.borrow_answer(result.data["askId"])]
+        if name == "bus_ask":
+            async with self.session.handing_over(name, arguments, borrows_answers=True) as result:
+                is_settled = not result.is_error and result.data["status"] != "pending"
+                taken = [ids.show(ids.answer_to(ids.parse(result.data["askId"])))] if is_settled else []
+        else:
+            result = await (self._wait(arguments) if name == "bus_wait" else self.session.call_tool(name, arguments))
+            taken = [result.data["messageId"]] if result.data.get("received") else []
         self._borrowed.update(taken)
         return result, taken
 
@@ -128,7 +130,7 @@ class Driver:
     async def _deliver(self) -> None:
         if self._turn is None and (self._not_before < math.inf or not self._may_start()):
             return
-        if messages := await self.session.hand():
+        if messages := await self.session.reserve():
             mode = "followup" if self._turn is None else "steer"
             text, source = framing.prompt(messages), _source(messages)
             await self._link.call("deliver", id=self.session.id, mode=mode, text=text, source=source)

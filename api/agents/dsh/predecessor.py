@@ -10,7 +10,7 @@ import trio
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store.sessions import Details
+from peerbus.actors.domain.identity import Details
 from peerbus.agents.dsh.patch_file import PatchFile, inserted
 from peerbus.host import hosting
 

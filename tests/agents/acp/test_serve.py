@@ -8,8 +8,8 @@ import signal
 import pytest
 
 import peerbus
+from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import config
-from peerbus.actors.home import ConfigFile
 from peerbus.agents.acp import acp_agent
 from peerbus.cli.init import template
 from peerbus.loops import loop_for

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import peerbus
-from peerbus.actors.store.sessions import Details
+from peerbus.actors.domain.identity import Details
 from peerbus.agents.coding import nudges
 from peerbus.agents.coding import seat as seats
 from peerbus.external import ExternalSession
@@ -31,7 +31,7 @@ class Client:
 async def client_on(home):
     async with peerbus.open_host(home, allow=[peerbus.Allow("*", "*")], close_timeout=0) as host:
         session = await ExternalSession.open(host, "a", Details())
-        yield Client(seats.Seat(session, host._bus.name), await host.session("peer"))
+        yield Client(seats.Seat(session, host._bus.host.name), await host.session("peer"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,81 @@
+"""A turn, one attempt at it, and how that ends."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from peerbus.actors.domain import checks
+from peerbus.actors.domain.records import AskStatus, Message
+
+
+@dataclass(slots=True)
+class TurnRow:
+    """A turn as the store keeps it. It is `open` from its first attempt until its end is committed."""
+
+    row: int
+    session: int
+    number: int
+    open: bool
+    host: str | None  # that runs it now; None between attempts
+    lead: int | None  # the seq of the message that started it; a client may begin one without
+    attempt: int = 1
+    crashes: int = 0
+    company: int = 1  # how many turns and loads were running, this one included, at the last of those crashes
+    chain: int = 0
+    due_at: float | None = None  # on the wall clock: no attempt before it
+    reason: str | None = None  # why the last attempt was cut off, if it said
+
+
+class Attempt(NamedTuple):
+    """What a runner is given. Settings and state are packed, since many turns never read them."""
+
+    turn: TurnRow
+    messages: tuple[Message, ...]
+    settings: bytes | None
+    state: bytes | None
+
+
+class Ending(NamedTuple):
+    """How a turn ended: with a `failure`, or else with its `text`, if any. `state` is None if unsaved.
+
+    `failure` is the whole reason. `failures.for_peer` gives the part that a peer may see.
+    """
+
+    text: str | None = None
+    failure: str | None = None
+    state: bytes | None = None
+    returned: str | None = None  # the type of a result that is not text
+
+
+class Interruption(NamedTuple):
+    """An attempt was cut off or cancelled, so nothing of it is committed. Only an agent that says so has a `reason`."""
+
+    reason: str | None = None
+
+
+class Verdict(NamedTuple):
+    """What an asker is told."""
+
+    status: AskStatus
+    text: str = ""
+    reason: str | None = None
+
+
+def failure(reason: str) -> Verdict:
+    return Verdict("failed", "", reason)
+
+
+def verdict(ending: Ending, max_bytes: int) -> Verdict:
+    """For a turn's question, unless the turn has replied."""
+    text = ending.text
+    if ending.failure is not None:
+        return failure(ending.failure)
+    if not text or text.isspace():
+        instead = f": its result has the type {ending.returned}" if ending.returned else ""
+        return failure(f"the turn ended without giving any text{instead}")
+    size = len(text)
+    if not text.isascii():
+        text = checks.mended(text)  # the turn is over, so nobody could correct one bad character
+        size = len(text.encode())
+    if size > max_bytes:
+        return failure(f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
+    return Verdict("answered", text)

@@ -1,0 +1,68 @@
+"""A message as the store keeps it."""
+
+from dataclasses import dataclass
+
+from peerbus.actors.domain import failures, ids
+from peerbus.actors.domain.identity import Who
+from peerbus.actors.domain.records import Answer, AskStatus, Kind, Message, Source
+from peerbus.actors.domain.states import Position
+
+
+@dataclass(slots=True)
+class Envelope:
+    """`target` and `sender` are sessions' serials, with 0 for the application."""
+
+    position: Position
+    seq: int  # rises in the order of commits
+    id: int
+    target: int
+    target_id: str | None
+    sender: int
+    sender_id: str | None
+    kind: Kind
+    lane: int
+    place: int  # in its lane: its own seq, or that of the message which it superseded
+    chain: int
+    sent_at: float
+    body: str
+    # Of an answer.
+    status: AskStatus | None = None
+    answered_in: int | None = None  # the number of the turn
+    partner: int | None = None  # the seq of an answer's question, and of a question's answer once it has one
+    # What has become of it.
+    reason: str | None = None
+    turn: int | None = None
+    taker: int | None = None  # the id of the wait
+    unchecked: bool = False  # a host that does not own its target committed it, so the owner checks it again
+    # Written once, and not read back into an envelope.
+    rate_number: int | None = None  # its place in the pair's rate window, if one applies
+    replaced: int | None = None  # the id of the message that it superseded
+    is_stored: bool = True
+
+    @property
+    def source(self) -> Source:
+        return source_of(self.sender, self.kind)
+
+    def as_message(self) -> Message:
+        """As its receiver may see it."""
+        id, kind, reason = ids.show(self.id), self.kind, None
+        if kind == "answer":
+            ask_id: str | None = ids.show(ids.question_of(self.id))
+            reason = self._reason_for_asker()
+        else:
+            ask_id = id if kind == "question" else None
+        source = source_of(self.sender, kind)
+        return Message(id, self.sender_id, kind, source, self.body, ask_id, self.status, reason, self.sent_at)
+
+    def as_answer(self) -> Answer:
+        """As the ask that waits for it returns it."""
+        id, status = ids.show(ids.question_of(self.id)), self.status or "failed"
+        text = self.body if status == "answered" else None
+        return Answer(status, id, id, self.sender_id or "", text, self.answered_in, self._reason_for_asker())
+
+    def _reason_for_asker(self) -> str | None:
+        return self.reason and failures.seen_by(Who(self.target, self.target_id or ""), self.reason)
+
+
+def source_of(sender: int, kind: Kind) -> Source:
+    return "peer-bus-message" if sender else "restart" if kind == "notice" else "user"

@@ -1,0 +1,55 @@
+"""Who a session is, in as much detail as each reader needs."""
+
+from typing import Final, NamedTuple
+
+
+class Who(NamedTuple):
+    """One life of a session. A serial is never reused, so a deleted session's id passes nothing on."""
+
+    serial: int
+    id: str
+
+
+USER: Final = Who(0, "")  # the application itself, writing to its own sessions
+
+
+class SessionRow(NamedTuple):
+    """A session as routing and permission see it."""
+
+    serial: int
+    id: str
+    app: str | None
+    agent: str | None
+    cwd: str | None = None
+    subagent: bool = False
+    archived: bool = False
+    owner: str | None = None  # the host that it is live in
+    restarting: bool = False  # it asked its host to restart, and starts no turn until it is told how that went
+    external: bool = False  # its turns run in another program, which reports them
+
+    @property
+    def who(self) -> Who:
+        return Who(self.serial, self.id)
+
+
+class Profile(NamedTuple):
+    """What a session's handle shows of it. `settings` is packed."""
+
+    who: Who
+    agent: str | None
+    title: str | None
+    cwd: str | None
+    subagent: bool
+    settings: bytes | None
+    binding: bytes | None = None  # packed too: what an adapter needs to find the session's other half
+
+
+class Details(NamedTuple):
+    """What `host.session` may set. None keeps the stored value."""
+
+    agent: str | None = None
+    title: str | None = None
+    cwd: str | None = None
+    subagent: bool | None = None
+    settings: bytes | None = None
+    external: bool | None = None

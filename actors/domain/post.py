@@ -1,0 +1,45 @@
+"""A message before its commit, and what its sender is told after it."""
+
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from peerbus.actors.domain.identity import Who
+from peerbus.actors.domain.records import Kind, TargetState
+
+# Lanes, in the order in which they start turns. A note never starts one.
+CONTINUATION: Final = 0
+STEER: Final = 1
+FOLLOWUP: Final = 2
+NOTE: Final = 3
+LANES: Final = {"followup": FOLLOWUP, "steer": STEER, "note": NOTE}
+
+
+@dataclass(slots=True)
+class Post:
+    id: int
+    sender: Who
+    address: str
+    body: str
+    size: int  # of the body, in UTF-8
+    kind: Kind
+    lane: int
+    key: str | None = None
+    supersede: bool = False
+    by_model: bool = False  # a model made this call, through the tools or its shell
+    durable: bool = False  # its sender's durability is "power", whichever host commits it
+    waiter: str | None = None  # the host whose ask waits for this question's answer
+    # What has happened to it on its way.
+    deadline: float = 0  # set if another host forwarded it: on the monotonic clock, no commit after it
+    forwards: int = 0  # how often this host has forwarded it in vain
+    stranded: str | None = None  # why it must not be forwarded again
+    resumed: bool = False  # it had to wait for its target to load
+
+
+class Committed(NamedTuple):
+    id: int
+    target: str
+    state: TargetState
+    pending: int = 0
+    replaced: int | None = None
+    note: str | None = None
+    busy: bool = False  # the target was in mid-turn

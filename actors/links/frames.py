@@ -1,0 +1,113 @@
+"""The frames between hosts. Each is a list that starts with its name; see docs/wire.md."""
+
+from typing import Any, get_args
+
+from peerbus.actors.domain import ids
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.identity import Who
+from peerbus.actors.domain.post import LANES, Committed, Post
+from peerbus.actors.domain.records import Answer, AskStatus
+from peerbus.transport.errors import ProtocolError
+
+Frame = list[Any]
+
+_NONE = type(None)
+_TEXT_OR_NONE, _INT_OR_NONE = (str, _NONE), (int, _NONE)
+# The fields that follow each name, with their types.
+FIELDS: dict[str, dict[str, Any]] = {
+    "post": {
+        "id": int,
+        "sender serial": int,
+        "sender id": str,
+        "address": str,
+        "body": str,
+        "size": int,
+        "kind": str,
+        "lane": int,
+        "key": _TEXT_OR_NONE,
+        "supersede": bool,
+        "by model": bool,
+        "durable": bool,
+        "waiter": _TEXT_OR_NONE,
+        "deadline": float,
+    },
+    "committed": {
+        "id": int,
+        "message id": int,
+        "target": str,
+        "state": str,
+        "pending": int,
+        "replaced": _INT_OR_NONE,
+        "note": _TEXT_OR_NONE,
+        "busy": bool,
+    },
+    "answer": {
+        "id": int,
+        "seq": int,
+        "status": str,
+        "sender": str,
+        "text": _TEXT_OR_NONE,
+        "turn": _INT_OR_NONE,
+        "reason": _TEXT_OR_NONE,
+    },
+    "release": {"id": int, "session": str},
+    "released": {"id": int},
+    "refused": {"id": int, "code": str, "message": str, "retry after": (int, float, _NONE), "sessions": list},
+    "collect": {"id": int},
+    "changed": {},
+}
+_SHAPES = {name: (str, *fields.values()) for name, fields in FIELDS.items()}
+_SENDABLE = {(kind, lane) for kind in ("message", "question") for lane in LANES.values()}
+
+
+def check(frame: Frame) -> str:
+    """The name of a well-formed frame."""
+    name = frame[0]
+    shape = _SHAPES.get(name) if isinstance(name, str) else None
+    if shape is None or len(frame) != len(shape) or not all(map(isinstance, frame, shape)):
+        raise ProtocolError("a frame that is not one of the bus's")
+    return str(name)
+
+
+def from_post(post: Post, deadline: float) -> Frame:
+    # fmt: off
+    return [
+        "post", post.id, post.sender.serial, post.sender.id, post.address, post.body, post.size, post.kind, post.lane,
+        post.key, post.supersede, post.by_model, post.durable, post.waiter, deadline,
+    ]
+    # fmt: on
+
+
+def to_post(frame: Frame) -> Post:
+    _, id, serial, sender, address, body, size, kind, lane, key, supersede, by_model, durable, waiter, deadline = frame
+    if (kind, lane) not in _SENDABLE or not (0 < id < 2**63 and 0 <= serial < 2**63) or ids.is_answer(id):
+        raise ProtocolError("a post that no session can send")
+    return Post(
+        id, Who(serial, sender), address, body, size, kind, lane, key, supersede, by_model, durable, waiter, deadline
+    )
+
+
+def from_answer(ask: int, envelope: Envelope) -> Frame:
+    answer = envelope.as_answer()
+    return ["answer", ask, envelope.seq, answer.status, answer.sender, answer.text, answer.turn, answer.reason]
+
+
+def to_answer(frame: Frame) -> tuple[int, int, Answer]:
+    """The ask's id, the answer's seq, and what the ask returns."""
+    _, ask, seq, status, sender, text, turn, reason = frame
+    if status not in _STATUSES or not 0 < seq < 2**63:
+        raise ProtocolError("an answer that no host can give")
+    id = ids.show(ask)
+    return ask, seq, Answer(status, id, id, sender, text, turn, reason)
+
+
+_STATUSES = get_args(AskStatus)
+
+
+def from_result(id: int, result: Committed | None) -> Frame:
+    return ["released", id] if result is None else ["committed", id, *result]
+
+
+def from_error(id: int, error: BusError) -> Frame:
+    return ["refused", id, error.code, error.message, error.retry_after, list(error.sessions)]

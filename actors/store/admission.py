@@ -1,0 +1,98 @@
+"""Writing down a message that has passed every check, and finding what an earlier try of it was told."""
+
+import time
+
+from peerbus.actors.domain import ids, keys, states
+from peerbus.actors.domain.delivery import Delivery
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.post import Committed, Post
+from peerbus.actors.domain.records import TargetState
+from peerbus.actors.store import answers, messages, waits
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Store
+from peerbus.actors.store.schema import HAS_OWN_ID
+
+
+def seal(db: Store, delivery: Delivery) -> Envelope:
+    """The message's envelope, for the caller to queue or hand out. Then it must call `conclude`."""
+    post, target, replaced = delivery.post, delivery.target, delivery.replaces
+    sender, seq = post.sender, messages.next_seq(db)
+    envelope = Envelope(
+        position=states.IN_QUEUE,
+        seq=seq,
+        id=post.id,
+        target=target.serial,
+        target_id=target.id,
+        sender=sender.serial,
+        sender_id=sender.id or None,
+        kind=post.kind,
+        lane=post.lane,
+        place=seq,
+        chain=delivery.chain,
+        sent_at=time.time(),
+        body=post.body,
+        rate_number=delivery.rate_number,
+        is_stored=False,
+    )
+    if replaced is not None:
+        envelope.place, envelope.replaced = replaced.place, replaced.id
+        answers.discard(db, [replaced], f"superseded by {ids.show(post.id)}")
+    if post.waiter is not None:
+        waits.add_for_ask(db, envelope, post.waiter)
+    if post.durable:
+        db.wants_sync = True
+    return envelope
+
+
+def conclude(db: Store, delivery: Delivery, envelope: Envelope, state: TargetState, *, busy: bool = False) -> Committed:
+    """What the sender is told, which a repeat of its key is told too."""
+    post, note = delivery.post, delivery.note
+    pending = messages.backlog(db, envelope.target, envelope.sender, post.sender.id).messages if envelope.sender else 0
+    if post.key is not None:
+        values = (envelope.seq, envelope.target, envelope.sender, post.key, state, pending, note)
+        db.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+    return Committed(post.id, delivery.target.id, state, pending, envelope.replaced, note, busy)
+
+
+def store_for_later(db: Store, delivery: Delivery) -> Committed:
+    """For a session that is not live here. Its owner, now or later, checks a session's message again."""
+    envelope = seal(db, delivery)
+    envelope.unchecked = delivery.sender is not None
+    if not waits.offer(db, envelope):
+        messages.insert(db, envelope)
+        db.touch(envelope.target)
+    return conclude(db, delivery, envelope, "stored")
+
+
+def note_correspondent(db: Database, target: int, sender: int) -> None:
+    db.run("INSERT OR IGNORE INTO correspondents VALUES (?, ?)", (target, sender))
+
+
+def by_key(db: Database, post: Post, target: int) -> Committed | None:
+    """The first message with this post's key. Refuses a post that is not the same."""
+    row = db.one(
+        """SELECT kind, body, id, target_id, target_state, pending, replaced, note
+        FROM keys CROSS JOIN messages ON seq = message WHERE keys.target = ? AND keys.sender = ? AND key = ?""",
+        (target, post.sender.serial, post.key),
+    )
+    if row is None:
+        return None
+    kind, body, *result = row
+    first = Committed(*result)
+    keys.check_repeat(post, first.id, kind, body)
+    return first
+
+
+def forwarded(db: Database, post: Post) -> Committed | None:
+    """What another host would have said of a post that it committed, with the backlog as it is now."""
+    row = db.one(
+        f"""SELECT target_id, replaced, (
+            SELECT count(*) FROM messages queued INDEXED BY queue_by_sender WHERE target = m.target
+            AND sender_id = m.sender_id AND state = {states.QUEUED} AND sender = m.sender AND {HAS_OWN_ID}
+        ) FROM messages m WHERE id = ? AND {HAS_OWN_ID}""",
+        (post.id,),
+    )
+    if row is None:
+        return None
+    target, replaced, pending = row
+    return Committed(post.id, target, "remote", pending, replaced)

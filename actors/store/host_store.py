@@ -1,0 +1,107 @@
+"""A host's own connection: what it remembers between transactions, and what each one has to tell."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.wait import WaitRow
+from peerbus.actors.store.database import Database
+
+MAX_REMEMBERED = 10_000  # entries of each cache; a few megabytes
+
+
+class Handed(NamedTuple):
+    """A wait has been given a message. With none, its session was deleted."""
+
+    wait: WaitRow
+    envelope: Envelope | None
+
+
+class Reaped(NamedTuple):
+    """What a dead host held is free."""
+
+    host: str
+    slot: int
+
+
+class Backlog:
+    """One sender's queued mail at one target, answers aside."""
+
+    __slots__ = ("messages", "notes")
+
+    def __init__(self, messages: int, notes: int) -> None:
+        self.messages = messages
+        self.notes = notes  # of those
+
+
+class Store(Database):
+    """The caches hold only inside a transaction, and after `catch_up`. Reads outside one go to the file."""
+
+    host: str  # this host's name
+
+    def __init__(self, home: str, path: str) -> None:
+        super().__init__(path)
+        self.home = home
+        self.waits_with_block: set[int] = set()  # this host's waits whose callers confirm after they have read
+        # What the open transaction has done. The writer acts on these.
+        self.touched: dict[int, bool] = {}  # sessions that have something new; True if this host caused that
+        self.news: list[Handed | Reaped] = []
+        self.wants_sync = False
+        # The caches.
+        self.sessions_by_id: dict[str, SessionRow] = {}
+        self.sessions_by_serial: dict[int, SessionRow] = {}
+        self.backlogs: dict[tuple[int, int], Backlog] = {}
+        self.last_seq: int | None = None
+        self.generation = 0  # rises whenever a session or a grant may have changed
+        self.followed = 0  # how far this host has read the table of changes
+        self._version: int | None = None
+
+    def touch(self, session: int) -> None:
+        """Have whoever runs a session look at its mail."""
+        self.touched[session] = True
+
+    def announce(self, session: int) -> None:
+        """Tell every host that a session's row or its grants have changed."""
+        self.record_change(session)
+        self.touched[session] = True
+        self._forget_sessions()
+
+    def record_change(self, session: int) -> None:
+        self.run("INSERT OR REPLACE INTO changes (session) VALUES (?)", (session,))
+
+    def catch_up(self) -> None:
+        """At the start of a transaction: drop what other hosts' commits have outdated, and note what they touched."""
+        if self.version_now() == self._version:
+            return
+        self.backlogs.clear()
+        self.last_seq = None
+        changed = self.all("SELECT seq, session FROM changes WHERE seq > ? ORDER BY seq", (self.followed,))
+        if changed:
+            self._forget_sessions()
+            self.followed = changed[-1][0]
+            for _, session in changed:
+                self.touched.setdefault(session, False)
+
+    def newest_change(self) -> int:
+        return self.value("SELECT max(seq) FROM changes") or 0
+
+    def commit(self) -> None:
+        super().commit()
+        self._version = self.version_now()
+
+    def start_afresh(self, followed: int) -> None:
+        """After a rollback: forget all that the transaction did, and what it had read of the changes."""
+        self.touched.clear()
+        self.news.clear()
+        self.backlogs.clear()
+        self.wants_sync = False
+        self.last_seq = self._version = None
+        self.followed = followed
+        self._forget_sessions()
+
+    def _forget_sessions(self) -> None:
+        self.sessions_by_id.clear()
+        self.sessions_by_serial.clear()
+        self.generation += 1

@@ -1,0 +1,164 @@
+"""Message rows. `move` is the only way in which one changes its position."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from peerbus.actors.domain import ids, states
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.post import NOTE
+from peerbus.actors.domain.states import IN_QUEUE, TRANSITIONS, Event, Position
+from peerbus.actors.store import marks
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import MAX_REMEMBERED, Backlog, Store
+from peerbus.actors.store.schema import HAS_OWN_ID, IS_HELD, IS_QUEUED
+
+# In the order of `Envelope`'s fields. The position is read as one number, which finds it in `_POSITIONS`.
+_COLUMNS = """(state << 16) + (holder << 8) + outcome, seq, id, target, target_id, sender, sender_id, kind, lane, place,
+    chain, sent_at, {body}, status, answered_in, partner, reason, turn, taker, unchecked"""
+WHOLE = f"SELECT {_COLUMNS.format(body='body')} FROM messages"
+WITHOUT_BODY = f"SELECT {_COLUMNS.format(body=repr(''))} FROM messages"  # for mail that is only to be moved
+
+_POSITIONS = {each.state << 16 | each.holder << 8 | each.outcome: each for each in states.RECEIPTS}
+
+_INSERT = """INSERT INTO messages (seq, state, holder, outcome, id, target, target_id, sender, sender_id, kind, lane,
+    place, chain, sent_at, moved_at, status, answered_in, partner, reason, turn, taker, unchecked, rate_number,
+    replaced, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?14, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_UPDATE = """UPDATE messages SET state = ?, holder = ?, outcome = ?, partner = ?, reason = ?, turn = ?, taker = ?,
+    moved_at = coalesce(?, moved_at) WHERE seq = ?"""
+
+
+def select(db: Database, sql: str, values: Sequence[Any]) -> list[Envelope]:
+    """`sql` starts with `WHOLE` or `WITHOUT_BODY`."""
+    return [Envelope(_position(position), *columns) for position, *columns in db.all(sql, values)]
+
+
+def _position(number: int) -> Position:
+    return _POSITIONS.get(number) or Position(number >> 16, number >> 8 & 255, number & 255)  # a damaged row
+
+
+def by_seq(db: Database, seq: int, columns: str = WHOLE) -> Envelope | None:
+    found = select(db, f"{columns} WHERE seq = ?", (seq,))
+    return found[0] if found else None
+
+
+def by_id(db: Database, id: int, columns: str = WHOLE) -> Envelope | None:
+    if ids.is_answer(id):
+        sql = f"{columns} WHERE seq = (SELECT partner FROM messages WHERE id = ? AND {HAS_OWN_ID})"
+        found = select(db, sql, (ids.question_of(id),))
+    else:
+        found = select(db, f"{columns} WHERE id = ? AND {HAS_OWN_ID}", (id,))
+    return found[0] if found else None
+
+
+def held(db: Database, session: int, *positions: Position) -> list[Envelope]:
+    """A session's mail in some of the positions that have an index entry, oldest first and without bodies."""
+    holders = ", ".join(str(position.holder) for position in positions)
+    sql = f"{WITHOUT_BODY} INDEXED BY held WHERE target = ? AND {IS_HELD} AND holder IN ({holders}) ORDER BY place"
+    return select(db, sql, (session,))
+
+
+def newest_id(db: Database) -> int:
+    return db.value(f"SELECT max(id) FROM messages WHERE {HAS_OWN_ID}") or 0
+
+
+def next_seq(db: Store) -> int:
+    if db.last_seq is None:
+        db.last_seq = max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ))
+    db.last_seq += 1
+    return db.last_seq
+
+
+def keep_last_seq(db: Database) -> None:
+    """Call it before removing rows. A reader that follows `seq` would miss a message that took a removed one's."""
+    marks.put(db, marks.LAST_SEQ, max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ)))
+
+
+def move(db: Store, envelope: Envelope, event: Event) -> None:
+    """Write the envelope in the position that `event` leads to. A new one is inserted there, which saves a write."""
+    before = envelope.position
+    after = envelope.position = TRANSITIONS[event][before]
+    if not envelope.is_stored:
+        insert(db, envelope)
+        return
+    moved_at = None
+    if before is IN_QUEUE or after is IN_QUEUE:
+        moved_at = time.time()
+        _count(db, envelope, 1 if after is IN_QUEUE else -1)
+    state, holder, outcome = after
+    db.run(
+        _UPDATE,
+        (
+            state,
+            holder,
+            outcome,
+            envelope.partner,
+            envelope.reason,
+            envelope.turn,
+            envelope.taker,
+            moved_at,
+            envelope.seq,
+        ),
+    )
+
+
+def move_all(db: Store, seqs: Iterable[int], before: Position, event: Event) -> None:
+    """`move` without reading, for those of the messages that are at `before`. Neither position may be the queue."""
+    db.run_many(
+        "UPDATE messages SET state = ?, holder = ?, outcome = ? WHERE seq = ? AND state = ? AND holder = ?",
+        [(*TRANSITIONS[event][before], seq, before.state, before.holder) for seq in seqs],
+    )
+
+
+def insert(db: Store, e: Envelope) -> None:
+    """Write a new envelope in the position that it has."""
+    state, holder, outcome = e.position
+    # fmt: off
+    db.run(_INSERT, (
+        e.seq, state, holder, outcome, e.id, e.target, e.target_id, e.sender, e.sender_id, e.kind, e.lane,
+        e.place, e.chain, e.sent_at, e.status, e.answered_in, e.partner, e.reason, e.turn, e.taker, e.unchecked,
+        e.rate_number, e.replaced, e.body,
+    ))
+    # fmt: on
+    e.is_stored = True
+    if state == states.QUEUED:
+        _count(db, e, 1)
+
+
+def link_answer(db: Database, question: Envelope) -> None:
+    """For a question that gets its answer and keeps its position."""
+    db.run("UPDATE messages SET partner = ? WHERE seq = ?", (question.partner, question.seq))
+
+
+def backlog(db: Store, target: int, sender: int, sender_id: str) -> Backlog:
+    """Counted once, and then kept in step by every move, so that a send never counts a deep inbox."""
+    found = db.backlogs.get((target, sender))
+    if found is None:
+        if len(db.backlogs) >= MAX_REMEMBERED:
+            db.backlogs.clear()
+        ((messages, notes),) = db.all(
+            f"""SELECT count(*), count(*) FILTER (WHERE lane = {NOTE}) FROM messages INDEXED BY queue_by_sender
+            WHERE target = ? AND sender_id = ? AND {IS_QUEUED} AND sender = ? AND {HAS_OWN_ID}""",
+            (target, sender_id, sender),
+        )
+        found = db.backlogs[target, sender] = Backlog(messages, notes)
+    return found
+
+
+def _count(db: Store, envelope: Envelope, change: int) -> None:
+    counted = db.backlogs.get((envelope.target, envelope.sender))
+    if counted is not None and envelope.kind != "answer":
+        counted.messages += change
+        if envelope.lane == NOTE:
+            counted.notes += change
+
+
+def last_rate_number(db: Database, target: int, sender: int) -> int:
+    sql = "SELECT max(rate_number) FROM messages WHERE target = ? AND sender = ? AND rate_number IS NOT NULL"
+    return db.value(sql, (target, sender)) or 0
+
+
+def sent_at(db: Database, target: int, sender: int, rate_number: int) -> float | None:
+    sql = "SELECT sent_at FROM messages WHERE target = ? AND sender = ? AND rate_number = ?"
+    when: float | None = db.value(sql, (target, sender, rate_number))
+    return when

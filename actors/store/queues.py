@@ -1,0 +1,124 @@
+"""Reading a session's queue: what a turn or a wait would take next."""
+
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.post import CONTINUATION, FOLLOWUP, NOTE, STEER
+from peerbus.actors.store import messages
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
+from peerbus.actors.store.schema import IS_QUEUED
+
+# A turn's share of the notes, and of the steers: a backlog of them must not overflow a model's context.
+MAX_SHARE_MESSAGES = 100
+MAX_SHARE_BYTES = 64 << 10
+
+_OF_SESSION = f"INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}"
+_NEXT_WAKING = f"{WHOLE} {_OF_SESSION} AND lane < {NOTE} ORDER BY lane, place LIMIT 1"
+_SIZES_IN_LANE = f"""SELECT seq, octet_length(body) FROM messages {_OF_SESSION} AND lane = ?2
+    ORDER BY place LIMIT {MAX_SHARE_MESSAGES}"""
+
+# What a wait may take. ?2 says whether that includes questions and notices, and ?3 whether the session has an owner.
+# Then nothing is taken from a sender with mail that the owner has yet to check, or that mail would be overtaken.
+_TAKEABLE = f"""(?2 OR kind IN ('message', 'answer')) AND NOT (?3 AND EXISTS (
+    SELECT 1 FROM messages earlier INDEXED BY unchecked_mail
+    WHERE target = ?1 AND sender = messages.sender AND {IS_QUEUED} AND unchecked))"""
+_OLDEST_FROM = f"""SELECT place, seq FROM messages INDEXED BY queue_by_sender
+    WHERE target = ?1 AND sender_id = ?4 AND {IS_QUEUED} AND {_TAKEABLE} ORDER BY place LIMIT 1"""
+_OLDEST_OF_EACH_LANE = " UNION ALL ".join(
+    f"""SELECT * FROM (SELECT place, seq FROM messages {_OF_SESSION} AND lane = {lane} AND {_TAKEABLE}
+    ORDER BY place LIMIT 1)"""
+    for lane in (CONTINUATION, STEER, FOLLOWUP, NOTE)
+)
+
+
+def has_waking_mail(db: Database, session: int) -> bool:
+    return db.one(f"SELECT 1 FROM messages {_OF_SESSION} AND lane < {NOTE} LIMIT 1", (session,)) is not None
+
+
+def has_mail_in(db: Database, session: int, lane: int) -> bool:
+    return db.one(f"SELECT 1 FROM messages {_OF_SESSION} AND lane = ?2 LIMIT 1", (session, lane)) is not None
+
+
+def for_turn(db: Database, session: int) -> list[Envelope]:
+    """The mail of the next turn, with the message that starts it first: one followup, or steers; and notes."""
+    mail = messages.select(db, _NEXT_WAKING, (session,))
+    if not mail:
+        return mail
+    if mail[0].lane == STEER:
+        mail = share(db, session, STEER)
+    notes = share(db, session, NOTE)
+    if notes and len(notes[0].body) > MAX_SHARE_BYTES and mail[0].kind == "question":
+        return notes  # one so large gets a turn to itself, so that the question cannot fail because of it
+    return mail + notes
+
+
+def share(db: Database, session: int, lane: int) -> list[Envelope]:
+    """The oldest messages of a lane, as many as one turn may have at once. At least one, if there is any."""
+    taken: list[Envelope] = []
+    total = 0
+    for seq, size in db.all(_SIZES_IN_LANE, (session, lane)):
+        total += size
+        if taken and total > MAX_SHARE_BYTES:
+            break
+        taken += messages.select(db, f"{WHOLE} WHERE seq = ?", (seq,))
+    return taken
+
+
+def for_wait(db: Database, session: SessionRow, sender_id: str) -> Envelope | None:
+    """The oldest message that a wait may take. Only a mailbox's wait takes questions."""
+    values = (session.serial, session.agent is None, session.owner is not None)
+    found = db.all(_OLDEST_FROM, (*values, sender_id)) if sender_id else db.all(_OLDEST_OF_EACH_LANE, values)
+    return messages.by_seq(db, min(found)[1]) if found else None
+
+
+def newest_plain(db: Database, target: int, sender: SessionRow) -> Envelope | None:
+    """What a `supersede` replaces."""
+    found = messages.select(
+        db,
+        f"""{WITHOUT_BODY} INDEXED BY queue_by_sender WHERE target = ? AND sender_id = ? AND {IS_QUEUED}
+        AND sender = ? AND kind = 'message' ORDER BY place DESC LIMIT 1""",
+        (target, sender.id, sender.serial),
+    )
+    return found[0] if found else None
+
+
+def everything(db: Database, session: int) -> list[Envelope]:
+    """Oldest first, and without bodies."""
+    return messages.select(db, f"{WITHOUT_BODY} {_OF_SESSION} ORDER BY place", (session,))
+
+
+def lanes(db: Database, session: int, limit: int) -> list[int]:
+    """The lane of each of the first messages that are ready to be taken."""
+    sql = f"SELECT lane FROM messages {_OF_SESSION} AND NOT unchecked LIMIT ?2"
+    return [lane for (lane,) in db.all(sql, (session, limit))]
+
+
+def newest_seq(db: Database, session: int) -> int:
+    return db.value(f"SELECT max(seq) FROM messages {_OF_SESSION}", (session,)) or 0
+
+
+def unchecked(db: Database, session: int) -> list[Envelope]:
+    """Oldest first, and without bodies."""
+    sql = f"{WITHOUT_BODY} INDEXED BY unchecked_mail WHERE target = ? AND {IS_QUEUED} AND unchecked ORDER BY place"
+    return messages.select(db, sql, (session,))
+
+
+def has_unchecked(db: Database, session: int, sender: int | None = None) -> bool:
+    sql = f"""SELECT 1 FROM messages INDEXED BY unchecked_mail
+        WHERE target = ? AND sender = coalesce(?, sender) AND {IS_QUEUED} AND unchecked LIMIT 1"""
+    return db.one(sql, (session, sender)) is not None
+
+
+def mark_checked(db: Database, mail: list[Envelope]) -> None:
+    db.run_many("UPDATE messages SET unchecked = 0 WHERE seq = ?", [(envelope.seq,) for envelope in mail])
+    for envelope in mail:
+        envelope.unchecked = False
+
+
+def sessions_with_mail(db: Database) -> list[int]:
+    """It steps from one session to the next in the index, so that a deep queue costs no more than a short one."""
+    first = f"SELECT min(target) FROM messages INDEXED BY queue WHERE {IS_QUEUED}"
+    sql = f"""WITH RECURSIVE found(session) AS (
+        {first} UNION ALL SELECT ({first} AND target > session) FROM found WHERE session IS NOT NULL
+    ) SELECT session FROM found WHERE session IS NOT NULL"""
+    return [session for (session,) in db.all(sql)]

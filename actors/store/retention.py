@@ -1,0 +1,81 @@
+"""Removing old mail, and the text of a deleted session's. Both go through the messages in short steps."""
+
+from peerbus.actors.domain.states import DONE
+from peerbus.actors.store import marks, messages
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Store
+
+_PURGE_STEP = 500  # rows looked at per transaction: a few milliseconds
+_ERASE_STEP = 10_000  # likewise, since nearly all are passed over
+_CLOCK_SLACK = 60.0  # seconds; a row from further ahead was written under a wrong clock, and says nothing of its age
+
+
+def _mark(app: str | None) -> str:
+    return f"purged for {app or ''}"
+
+
+def has_old_mail(db: Database, cutoff: float, now: float) -> bool:
+    """Whether a round of `purge` could find anything."""
+    oldest = db.value("SELECT sent_at FROM messages ORDER BY seq LIMIT 1")
+    return oldest is not None and not cutoff <= oldest <= now + _CLOCK_SLACK
+
+
+def purge(db: Store, app: str | None, cutoff: float, now: float) -> bool:
+    """Take an application's round one step further, from wherever any of its hosts left it. False at the round's end.
+
+    It removes mail that was settled before `cutoff`, unless that is another application's or half of an open ask.
+    A round ends at the first young message, since later commits are younger still.
+    """
+    after = last = marks.get(db, _mark(app))
+    rows = db.all(f"SELECT seq, sent_at FROM messages WHERE seq > ? ORDER BY seq LIMIT {_PURGE_STEP}", (after,))
+    goes_on = len(rows) == _PURGE_STEP
+    for seq, sent_at in rows:
+        if cutoff <= sent_at <= now + _CLOCK_SLACK:
+            goes_on = False
+            break
+        last = seq
+    old = db.all(
+        f"""SELECT seq, partner FROM messages m WHERE seq > ?1 AND seq <= ?2 AND state = {DONE} AND moved_at < ?3
+        AND NOT EXISTS (SELECT 1 FROM sessions WHERE serial = iif(m.target, m.target, m.sender) AND app IS NOT ?4
+            AND app IS NOT NULL)
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE seq = m.partner AND (state != {DONE} OR moved_at >= ?3))""",
+        (after, last, cutoff, app),
+    )
+    _remove(db, [seq for pair in old for seq in pair if seq is not None])
+    marks.put(db, _mark(app), last if goes_on else 0)
+    return goes_on
+
+
+def _remove(db: Store, seqs: list[int]) -> None:
+    if seqs:
+        messages.keep_last_seq(db)
+        for sql in ("DELETE FROM messages WHERE seq = ?", "DELETE FROM keys WHERE message = ?"):
+            db.run_many(sql, [(seq,) for seq in seqs])
+
+
+def begin_erasure(db: Store, session: int) -> None:
+    """No index has a session's settled mail, since every send would pay for it. So it is searched for."""
+    db.run(
+        """INSERT INTO erasures SELECT serial, after_seq, (SELECT coalesce(max(seq), 0) FROM messages)
+        FROM sessions WHERE serial = ?""",
+        (session,),
+    )
+
+
+def is_erasing(db: Database) -> bool:
+    return db.one("SELECT 1 FROM erasures LIMIT 1") is not None
+
+
+def erase(db: Store) -> bool:
+    """Take one step. False once nothing is left to erase."""
+    row = db.one("SELECT session, after, last FROM erasures LIMIT 1")
+    if row is not None:
+        session, after, last = row
+        first = db.value("SELECT min(seq) FROM messages WHERE seq > ?", (after,)) or last
+        span = (session, after, min(last, first + _ERASE_STEP))
+        where = "target = ? AND seq > ? AND seq <= ?"
+        _remove(db, [seq for (seq,) in db.all(f"SELECT seq FROM messages WHERE {where} AND kind = 'answer'", span)])
+        db.run(f"UPDATE messages SET body = '' WHERE {where}", span)
+        db.run("UPDATE erasures SET after = ?3 WHERE session = ?1 AND after = ?2", span)
+        db.run("DELETE FROM erasures WHERE after >= last")
+    return is_erasing(db)

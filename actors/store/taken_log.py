@@ -1,0 +1,44 @@
+"""Which of the answers that other hosts reserved for this one's asks have reached their callers.
+
+An answer must arrive once, so its ask may return only when that is on record. A commit would do, but it would be
+the ask's third, and each commit by one host empties the other's page cache. So the host notes the ask in this file,
+which costs one write and survives `kill -9`, and tells the store in batches. Whoever reaps it reads the rest.
+"""
+
+import os
+import struct
+
+from peerbus.transport.paths import private_dir
+
+_ID = struct.Struct("<q")
+
+
+def _path(home: str, slot: int) -> str:
+    return os.path.join(home, "hosts", f"{slot}.taken")
+
+
+def read(home: str, slot: int) -> set[int]:
+    """Ids are never reused, so what an earlier batch or host left in the file does no harm."""
+    try:
+        with open(_path(home, slot), "rb") as file:
+            data = file.read()
+    except FileNotFoundError:
+        return set()
+    return {ask for (ask,) in _ID.iter_unpack(data[: len(data) - len(data) % _ID.size])}
+
+
+class TakenLog:
+    def __init__(self, home: str, slot: int) -> None:
+        path = _path(home, slot)
+        private_dir(os.path.dirname(path))
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+
+    def add(self, ask: int) -> None:
+        os.write(self._file, _ID.pack(ask))
+
+    def start_over(self) -> None:
+        """The store has all that is in the file, so it may be written over."""
+        os.lseek(self._file, 0, os.SEEK_SET)
+
+    def close(self) -> None:
+        os.close(self._file)

@@ -1,0 +1,313 @@
+"""The host's one writer: it runs all inputs that are ready in one transaction, a *pass*.
+
+Nobody else can write during a pass, so each actor decides once, and nothing needs confirming. What a handler wants
+done outside the store is an *effect*, which happens only after the commit. So no caller, runner or other host ever
+sees something that a crash could take back.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import trio
+
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.store import database
+from peerbus.actors.store.host_store import Handed, Reaped, Store
+from peerbus.supervision import ActorRef, Reply
+from peerbus.supervision.batcher import Batcher
+from peerbus.supervision.runtime import Runtime
+
+log = logging.getLogger("peerbus")
+
+PATIENCE = 10.0  # seconds until a caller hears `store-busy`; work that nobody waits for keeps trying
+
+_MAX_INPUTS = 256  # in one pass: the store's lock is then held for a few milliseconds
+_BUSY_PAUSES = (0.0005, 0.02)  # between tries at the lock: a tenth of the wait so far, within these bounds
+_FAILED_PAUSE = 1.0  # seconds until work that nobody waits for is tried again; a full disk is not freed sooner
+
+_STORE_ERRORS = (BusError, OSError, *database.Failure)  # an OSError is a moment without descriptors, for instance
+
+Effect = tuple[Callable[..., object], tuple[Any, ...]]
+
+
+def store_busy() -> BusError:
+    return BusError(
+        "store-busy",
+        f"another process has held the store's lock for {PATIENCE:g} s (a suspended host, or an open SQLite "
+        "shell); let it go on, then try again",
+    )
+
+
+class Input:
+    """A message for one of an actor's `writes`."""
+
+    __slots__ = ("actor", "blocked_at", "message", "reply")
+
+    def __init__(self, actor: ActorRef, message: object, reply: Reply[Any] | None = None) -> None:
+        self.actor = actor
+        self.message = message
+        self.reply = reply
+        self.blocked_at = math.inf  # since when another process's lock has held it up
+
+
+class Postponed(NamedTuple):
+    """An input, sent with its reply to the actor that it has to wait for. That actor submits it again."""
+
+    actor: ActorRef
+    message: object
+
+
+class _Down(Exception):
+    def __init__(self, actor: ActorRef) -> None:
+        self.actor = actor
+
+
+class Writer:
+    # Set by the tree, which knows who is concerned.
+    on_touch: Callable[[int, bool], Input | None]  # the input that has a session looked at
+    on_news: Callable[[Handed | Reaped], object]
+
+    def __init__(self, runtime: Runtime, db: Store, *, syncs: bool) -> None:
+        self.runtime = runtime
+        self.db = db
+        self.passes = 0
+        self.is_blocked = False  # by another process's lock
+        self._always_syncs = syncs
+        self._inputs: deque[Input] = deque()
+        self._batcher = Batcher(runtime, self._pass)
+        self._alone = 0  # inputs that are still to get a transaction each, after they failed together
+        self._effects: list[Effect] = []
+        self._undo: list[Effect] = []
+        self._current: Input | None = None  # while its reply is the writer's to give
+        self._culprit: ActorRef | None = None
+        self._unsynced: list[Effect] = []  # of committed passes that wait for a sync
+        self._syncing = self._closed = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._inputs or self._syncing)
+
+    def submit(self, actor: ActorRef, message: object, reply: Reply[Any] | None = None) -> None:
+        """Have `actor` handle a message in a pass. On the loop's thread only."""
+        self._inputs.append(Input(actor, message, reply))
+        if not self.is_blocked:
+            self._batcher.request()
+
+    def close(self) -> None:
+        """Give what still waits to its actor, which has stopped and so fails the call."""
+        self._closed = True
+        while self._inputs:
+            waiting = self._inputs.popleft()
+            waiting.actor.tell(waiting.message, waiting.reply)
+
+    # For handlers, during a pass.
+
+    def call(self, actor: ActorRef, message: object) -> Any:
+        """Have another actor handle a message now. If it is down, the input starts anew once it is up.
+
+        So a handler calls others only before it writes anything that must not be written twice.
+        """
+        if actor.state != "running":
+            raise _Down(actor)
+        incarnation = actor.incarnation
+        try:
+            return incarnation.writes[type(message)](incarnation, message)
+        except BaseException:
+            self._culprit = self._culprit or actor
+            raise
+
+    def after(self, effect: Callable[..., object], *args: Any) -> None:
+        """Do this once the pass is committed."""
+        self._effects.append((effect, args))
+
+    def on_rollback(self, undo: Callable[..., object], *args: Any) -> None:
+        """For what a handler changes in memory, other than a cache."""
+        self._undo.append((undo, args))
+
+    def take_input(self) -> Input:
+        """The handler, and no longer the writer, sees to it that the input gets its reply."""
+        taken, self._current = self._current, None
+        assert taken is not None
+        return taken
+
+    def postpone(self, wait_for: ActorRef) -> None:
+        """Handle the input again when `wait_for` says so."""
+        taken = self.take_input()
+        self.after(wait_for.tell, Postponed(taken.actor, taken.message), taken.reply)
+
+    # The pass.
+
+    def _pass(self) -> None:
+        inputs, db = self._inputs, self.db
+        if not inputs:
+            return
+        followed = db.followed
+        alone = self._alone > 0
+        batch = [inputs.popleft() for _ in range(1 if alone else min(len(inputs), _MAX_INPUTS))]
+        try:
+            db.verify()
+            db.begin()
+        except database.Busy:
+            inputs.extendleft(reversed(batch))
+            self._wait_for_lock()
+            return
+        except _STORE_ERRORS as error:
+            self._alone -= alone
+            for each in batch:
+                self._fail(each, error)
+        else:
+            try:
+                self._handle_all(batch, alone=alone)
+                db.commit()
+            except BaseException as error:
+                self._roll_back(batch, followed, error)
+            else:
+                self._alone -= alone
+                self._committed()
+        if inputs:
+            self._batcher.request()
+
+    def _handle_all(self, batch: list[Input], *, alone: bool) -> None:
+        db = self.db
+        self.passes += 1
+        db.catch_up()
+        for each in batch:
+            self._handle(each)
+        while db.touched:
+            touched, db.touched = db.touched, {}
+            for session, is_ours in touched.items():
+                look = self.on_touch(session, is_ours)
+                if look is not None and alone:  # a session that cannot be looked at must not fail this input
+                    self.after(self.submit, look.actor, look.message)
+                elif look is not None:
+                    self._handle(look)
+
+    def _handle(self, given: Input) -> None:
+        actor, reply = given.actor, given.reply
+        if reply is not None and reply.abandoned:
+            return
+        if actor.state != "running":
+            self.after(actor.tell, given.message, reply)
+            return
+        self._current, self._culprit = given, None
+        try:
+            result = self.call(actor, given.message)
+        except _Down as down:
+            self.postpone(down.actor)
+        except BusError as error:  # a refusal comes before any write that it would spoil
+            self.after(self._refuse, given, error.with_traceback(None))
+        else:
+            if reply is not None and self._current is not None:
+                self._effects.append((reply.set, (result,)))
+        db = self.db
+        if db.news:
+            self._effects += [(self.on_news, (item,)) for item in db.news]
+            db.news.clear()
+        self._culprit = None
+
+    def _committed(self) -> None:
+        effects, self._effects = self._effects, []
+        self._undo.clear()
+        if self._syncing or self._always_syncs or self.db.wants_sync:  # behind a sync, too, effects keep their order
+            self.db.wants_sync = False
+            self._unsynced += effects
+            self._sync()
+        else:
+            _let_out(effects)
+
+    # Syncing, for durability "power".
+
+    def _sync(self) -> None:
+        """On a thread, and for all passes that were committed during the last sync."""
+        if self._unsynced and not self._syncing:
+            effects, self._unsynced, self._syncing = self._unsynced, [], True
+            self.runtime.spawn(self._sync_patiently, lambda _, error: self.runtime.post(self._synced, effects))
+
+    async def _sync_patiently(self) -> None:
+        """The mail is committed, so an error would be as false as "sent"."""
+        while not self._closed:
+            try:
+                # A limiter of its own: the application's threads must not be able to hold a commit up.
+                await trio.to_thread.run_sync(self.db.sync, limiter=trio.CapacityLimiter(1))
+                return
+            except BusError as error:
+                log.error("the store could not be synced, so its callers wait: %s", error)
+            await trio.sleep(_FAILED_PAUSE)
+
+    def _synced(self, effects: list[Effect]) -> None:
+        self._syncing = False
+        self._sync()
+        _let_out(effects)
+
+    # When it goes wrong.
+
+    def _roll_back(self, batch: list[Input], followed: int, error: BaseException) -> None:
+        """Then run the inputs one to a transaction, so that only the guilty one fails."""
+        try:
+            self.db.rollback()
+        finally:
+            self.db.start_afresh(followed)
+            self._effects.clear()
+            undo, self._undo = self._undo, []
+            _let_out(undo[::-1])
+        if self._alone and not isinstance(error, KeyboardInterrupt):
+            self._alone -= 1
+            self._fail(batch[0], error)
+            return
+        self._alone = max(self._alone, len(batch))
+        self._inputs.extendleft(reversed(batch))
+        if isinstance(error, KeyboardInterrupt):  # under asyncio, Ctrl-C lands in whatever code is running
+            self.runtime.interrupt(error)
+
+    def _fail(self, given: Input, error: BaseException) -> None:
+        if isinstance(error, _STORE_ERRORS):
+            self._refuse(given, error if isinstance(error, BusError) else database.failed(error))
+            if given.reply is None and not self.db.is_lost:
+                self.runtime.later(_FAILED_PAUSE, lambda: self.submit(given.actor, given.message))
+            return
+        culprit = self._culprit or given.actor
+        if given.reply is not None:
+            given.reply.fail(culprit.crashed(error))
+        if culprit.state == "running":
+            culprit.stop(error)
+
+    @staticmethod
+    def _refuse(given: Input, error: BusError) -> None:
+        if given.reply is None:
+            log.error("%s: %s", given.actor.path, error)
+        else:
+            given.reply.fail(error)
+
+    def _wait_for_lock(self) -> None:
+        """Without blocking the loop. Inputs keep their order."""
+        now, inputs = self.runtime.now(), self._inputs
+        for waiting in reversed(inputs):
+            if waiting.blocked_at <= now:
+                break
+            waiting.blocked_at = now
+        waited = now - inputs[0].blocked_at
+        self.is_blocked = True
+        self.runtime.later(min(max(waited / 10, _BUSY_PAUSES[0]), _BUSY_PAUSES[1]), self._try_again)
+        if waited >= PATIENCE:
+            late = [each for each in inputs if each.reply is not None and now - each.blocked_at >= PATIENCE]
+            self._inputs = deque(each for each in inputs if each.reply is None or now - each.blocked_at < PATIENCE)
+            self._alone = min(self._alone, len(self._inputs))
+            for each in late:
+                self._refuse(each, store_busy())
+
+    def _try_again(self) -> None:
+        self.is_blocked = False
+        self._pass()
+
+
+def _let_out(effects: list[Effect]) -> None:
+    for effect, args in effects:
+        try:
+            effect(*args)
+        except Exception:  # the rest must still happen
+            log.exception("an effect of a commit raised")

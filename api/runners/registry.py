@@ -1,0 +1,64 @@
+"""The agents that an application gives its host."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import trio
+
+from peerbus.actors.domain import checks
+from peerbus.actors.domain.errors import shown
+from peerbus.actors.domain.identity import Profile
+from peerbus.actors.runner import RunnerRef
+from peerbus.actors.tree import Tree
+from peerbus.runners.function import FunctionRunner, TurnFunction
+from peerbus.runners.per_session import PerSession, PerSessionRunner
+from peerbus.supervision.supervisor import is_async
+
+Agent = TurnFunction | PerSession
+
+_POLL = 0.001  # seconds; only while the host closes
+
+
+class LocalAgents:
+    bus: Tree
+
+    def __init__(self, agents: Mapping[str, Agent]) -> None:
+        if not isinstance(agents, Mapping):
+            raise checks.invalid(f"agents must map names to functions, not {shown(agents)}")
+        for name, agent in agents.items():
+            checks.label(name, "an agent's name")
+            if not (callable(agent) or isinstance(agent, PerSession)):
+                raise checks.invalid(f"agent {name!r} must be a function of a turn, not {shown(agent)}")
+        self._agents = {name: (agent, is_async(agent)) for name, agent in agents.items()}
+        self._runners: dict[int, FunctionRunner] = {}  # each session's latest, until it has closed
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._agents.keys()
+
+    def has_factory(self, agent: str) -> bool:
+        return isinstance(self._agents[agent][0], PerSession)
+
+    def open(self, agent: str, profile: Profile, reports: RunnerRef) -> FunctionRunner:
+        key, (run, run_is_async) = profile.who.serial, self._agents[agent]
+        if isinstance(run, PerSession):
+            runner: FunctionRunner = PerSessionRunner(self.bus, profile, reports, run.factory)
+        else:
+            runner = FunctionRunner(self.bus, profile, reports, run, run_is_async)
+        runner.when_closed = lambda: self._runners.__delitem__(key)
+        earlier, self._runners[key] = self._runners.get(key), runner
+        if earlier is None:
+            runner.begin()
+        else:
+            earlier.when_closed = runner.begin
+        return runner
+
+    async def wait_closed(self) -> None:
+        try:
+            while not all(runner.stuck for runner in self._runners.values()):
+                await trio.sleep(_POLL)
+        finally:
+            for runner in list(self._runners.values()):
+                if isinstance(runner, PerSessionRunner):
+                    runner.abort()
