@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
-from peerbus.actors.domain import checks, ids, settings
+from peerbus.actors.domain import checks, ids, settings, states
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import NOTE
-from peerbus.actors.domain.records import AskStatus, Kind, Source
-from peerbus.actors.store import database
+from peerbus.actors.domain.records import AskStatus, Kind
+from peerbus.actors.domain.states import Position
+from peerbus.actors.store import database, schema
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.inspection import PATIENCE, PAUSE, snapshot
-from peerbus.actors.store.schema import DISCARDED, INBOX, OPEN, QUEUED
 
 _MAX_NAMED = 5  # damaged rows named for each fault
+_TABLES = re.findall(r"CREATE TABLE (\w+)", schema.TABLES)
 
 
 class Damage(NamedTuple):
@@ -76,85 +78,127 @@ def _outside(column: str, words: Any) -> str:
     return f"{column} NOT IN {get_args(words)}"
 
 
-def _session(key: str) -> str:
-    return f"(SELECT id FROM sessions WHERE key = r.{key})"
+def _session(serial: str) -> str:
+    return f"(SELECT id FROM sessions WHERE serial = r.{serial})"
 
 
-# For each table: what names a row, the session that it belongs to, and faults beyond its columns' types.
-_SHAPES: dict[str, tuple[str, str, dict[str, str]]] = {
-    "sessions": (
+def _no_session(serial: str) -> str:
+    return f"r.{serial} NOT IN (SELECT serial FROM sessions)"
+
+
+def _no_host(name: str) -> str:
+    return f"r.{name} NOT NULL AND r.{name} NOT IN (SELECT name FROM hosts)"
+
+
+def _no_message(seq: str) -> str:
+    return f"r.{seq} AND NOT EXISTS (SELECT 1 FROM messages WHERE seq = r.{seq})"
+
+
+def _at(*positions: Position) -> str:
+    return f"(r.state, r.holder, r.outcome) IN (VALUES {', '.join(str(tuple(each)) for each in positions)})"
+
+
+class _Shape(NamedTuple):
+    """SQL about a table's row `r`: what names it, the session that it belongs to, and faults beyond its types."""
+
+    name: str
+    session: str = "NULL"
+    faults: Mapping[str, str] = {}
+
+
+def _of_session(serial: str, faults: Mapping[str, str]) -> _Shape:
+    return _Shape(f"coalesce({_session(serial)}, r.{serial})", _session(serial), faults)
+
+
+_IS_OPEN = f"r.state != {states.DONE}"
+_OPEN_TURN = "SELECT 1 FROM turns t WHERE t.session = r.target AND t.open AND t.number = r.turn"
+
+_SHAPES = {
+    "sessions": _Shape(
         "id",
         "id",
         {
             "an invalid id": _fails("is_id", "id"),
-            "an owner that is no host": "owner NOT IN (SELECT name FROM hosts) AND owner NOT NULL",
+            "an owner that is no host": _no_host("owner"),
+            "a restart that is not on record": "restarting != (serial IN (SELECT session FROM restarts))",
         },
     ),
-    "session_data": (
-        f"coalesce({_session('key')}, key)",
-        _session("key"),
-        {f"unreadable {column}": _fails("is_packed", column) for column in ("settings", "state", "binding")},
+    "session_data": _of_session(
+        "session", {f"unreadable {column}": _fails("is_packed", column) for column in ("settings", "state", "binding")}
     ),
-    "messages": (
+    "messages": _Shape(
         "printf('m%016x', id)",
-        f"iif({OPEN} OR state > {DISCARDED}, {_session('target')}, NULL)",
+        f"iif({_IS_OPEN}, {_session('target')}, NULL)",
         {
-            "an unknown state": f"state NOT BETWEEN {QUEUED} AND {DISCARDED}",
+            "an unknown state": f"NOT {_at(*states.RECEIPTS)}",
             "an unknown lane": f"lane NOT BETWEEN 0 AND {NOTE}",
             "an unknown kind": _outside("kind", Kind),
-            "an unknown source": _outside("source", Source),
-            "an unknown ask status": _outside("ask_status", AskStatus),
-            "a target that does not exist": f"{OPEN} AND target NOT IN (SELECT key FROM sessions)",
+            "an unknown ask status": _outside("status", AskStatus),
+            # The application, which is 0, has no row, and an answer can be on its way to it.
+            "a target that does not exist": f"{_IS_OPEN} AND r.target AND {_no_session('target')}",
+            "a turn that is not open": f"""{_at(states.LEADS_TURN, states.IN_TURN, states.STEERING, states.BORROWED)}
+                AND NOT EXISTS ({_OPEN_TURN} AND (r.holder != {states.LEADS_TURN.holder} OR t.lead = r.seq))""",
+            "a wait that has ended": f"""{_at(states.FOR_WAIT, states.IN_BLOCK)}
+                AND NOT EXISTS (SELECT 1 FROM waits w WHERE w.session = r.target AND w.message = r.seq)""",
         },
     ),
-    "backlog": (
-        f"coalesce({_session('target')}, target)",
-        _session("target"),
+    "turns": _of_session(
+        "session",
         {
-            "a count that differs from the queue": f"""pending != (SELECT count(*) FROM {INBOX} WHERE {OPEN}
-            AND state = {QUEUED} AND m.target = r.target AND m.sender = r.sender AND number NOT NULL)"""
+            "a session that does not exist": _no_session("session"),
+            "a host that is not on record": f"open AND {_no_host('host')}",
+            "a first message that does not exist": f"open AND {_no_message('lead')}",
         },
     ),
-    "hosts": (
+    "waits": _of_session("session", {"a host that is not on record": _no_host("host")}),
+    "keys": _Shape("key", faults={"a message that does not exist": _no_message("message")}),
+    "hosts": _Shape(
         "name",
-        "NULL",
-        {"unreadable rules": _fails("is_policy", "policy"), "unreadable agents": _fails("is_names", "agents")},
+        faults={"unreadable rules": _fails("is_policy", "policy"), "unreadable agents": _fails("is_names", "agents")},
     ),
-    "apps": ("name", "NULL", {"unreadable rules": _fails("is_policy", "policy")}),
-    "grants": (f"coalesce({_session('target')}, target)", _session("target"), {}),
-    "workspace_grants": ("cwd", "NULL", {}),
-    "waits": (f"coalesce({_session('session')}, session)", _session("session"), {}),
-    "holds": (f"coalesce({_session('session')}, session)", _session("session"), {}),
-    "due": ("id", "id", {}),
+    "apps": _Shape("name", faults={"unreadable rules": _fails("is_policy", "policy")}),
+    "grants": _of_session("target", {}),
+    "loads": _of_session("session", {}),
+    "restarts": _of_session("session", {}),
 }
 
 
 def find(db: Database) -> list[Damage]:
     for function, check in _TESTS.items():
         db._connection.create_scalar_function(function, _passes(check), 1)
-    found = []
     with snapshot(db):
-        for table, (name, session, faults) in _SHAPES.items():
-            faults = {**_column_faults(db, table), **faults}
-            # One pass says which faults there are, since a table can have millions of sound rows.
-            totals = ", ".join(f"total({condition})" for condition in faults.values())
-            (counts,) = db.all(f"SELECT {totals} FROM {table} r")
-            for (fault, condition), count in zip(faults.items(), counts, strict=True):
-                if count:
-                    sql = f"SELECT CAST({name} AS BLOB), CAST({session} AS BLOB) FROM {table} r WHERE {condition}"
-                    names, owners = zip(*db.all(f"{sql} LIMIT {_MAX_NAMED}"), strict=True)
-                    found.append(Damage(table, fault, int(count), _readable(names), _readable(owners)))
-    return found
+        tables = {table: _columns(db, table) for table in _TABLES}
+        if missing := [table for table, columns in tables.items() if not columns]:
+            raise BusError("store-failed", f"the store has no table {missing[0]}; restore it from a backup")
+        return [found for table, columns in tables.items() for found in _find_in(db, table, columns)]
 
 
-def _column_faults(db: Database, table: str) -> dict[str, str]:
+def _columns(db: Database, table: str) -> dict[str, str]:
+    """Their types, by name."""
+    return dict(db.all("SELECT name, lower(type) FROM pragma_table_info(?)", (table,)))
+
+
+def _find_in(db: Database, table: str, columns: Mapping[str, str]) -> Iterator[Damage]:
+    shape = _SHAPES.get(table) or _Shape(f"r.{next(iter(columns))}")
+    faults = {**_column_faults(columns), **shape.faults}
+    # One pass says which faults there are, since a table can have millions of sound rows.
+    totals = ", ".join(f"total({condition})" for condition in faults.values())
+    (counts,) = db.all(f"SELECT {totals} FROM {table} r")
+    for (fault, condition), count in zip(faults.items(), counts, strict=True):
+        if count:
+            sql = f"SELECT CAST({shape.name} AS BLOB), CAST({shape.session} AS BLOB) FROM {table} r WHERE {condition}"
+            names, owners = zip(*db.all(f"{sql} LIMIT {_MAX_NAMED}"), strict=True)
+            yield Damage(table, fault, int(count), _readable(names), _readable(owners))
+
+
+def _column_faults(columns: Mapping[str, str]) -> dict[str, str]:
     faults = {}
-    for column, kind in db.all("SELECT name, lower(type) FROM pragma_table_info(?)", (table,)):
+    for column, kind in columns.items():
         faults[f"a value of the wrong type in {column}"] = f"typeof(r.{column}) NOT IN ('null', '{kind}')"
         if kind == "text":  # only what is not plain ASCII is worth a call into Python
             wide = f"r.{column} GLOB '*[^' || char(1) || '-~]*'"
             faults[f"text that is not UTF-8 in {column}"] = f"({wide} AND {_fails('is_utf8', column)})"
-    return faults or {"no such table": "1"}
+    return faults
 
 
 def _readable(names: Iterable[bytes | None]) -> list[str]:

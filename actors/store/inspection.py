@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.post import NOTE
-from peerbus.actors.store import database, receipts
+from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER
+from peerbus.actors.store import database, marks
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.schema import INBOX, OPEN, QUEUED, RUNNING
+from peerbus.actors.store.schema import HAS_OWN_ID, IS_QUEUED
 
 PATIENCE = 2.0  # seconds; no sound host holds a lock this long
 PAUSE = 0.002  # between tries
-# Ids are made before the commit, which a silent peer and a locked store can delay by 12 s together.
-_LATE_COMMIT = 15 * 10**6 << 12  # seconds, as a difference of ids
+_ALL = -1  # as a LIMIT
 
 
 class Reader(Database):
@@ -69,7 +68,7 @@ def snapshot(db: Database) -> Iterator[None]:
 # Sessions and waits.
 
 
-class SessionRow(NamedTuple):
+class SessionState(NamedTuple):
     id: str
     app: str | None
     agent: str | None
@@ -78,19 +77,18 @@ class SessionRow(NamedTuple):
     subagent: bool
     archived: bool
     owner: str | None
-    turn: int
-    attempt: int
-    external: bool  # its turns run in a client,
-    busy: bool  # which says that one is running
-    held: bool  # for a restart that it asked for
+    external: bool  # its turns run in a client
+    restarting: bool  # it waits for a restart that it asked for
+    turn: int  # the number of its latest
+    attempt: int  # of its open turn, or else 0
+    turn_began: float | None  # set while a turn is open, even one that was cut off
     queued: int
     waking: int  # of those, all but notes
     queued_at: float | None  # when the oldest of these was sent
-    turn_began: float | None  # set while a turn is open, even one that was cut off
 
 
-class WaitRow(NamedTuple):
-    """`target` is set for an ask, and `sender` for a wait that names one."""
+class OpenWait(NamedTuple):
+    """`target` and `ask_id` are set for a wait for an answer, and `sender` for a wait that names one."""
 
     session: str | None  # None for an application's own ask
     host: str
@@ -99,31 +97,39 @@ class WaitRow(NamedTuple):
     ask_id: str | None
 
 
-def sessions(db: Database, *, busy_only: bool = False) -> list[SessionRow]:
-    """By id. With `busy_only`, those that have an owner or open mail."""
-    busy = """WHERE key IN (SELECT key FROM sessions INDEXED BY owned WHERE owner IS NOT NULL
-        UNION SELECT target FROM mail)"""
+def sessions(db: Database, *, busy_only: bool = False) -> list[SessionState]:
+    """By id. With `busy_only`, those that have an owner, an open turn, or mail that has yet to arrive."""
+    busy = """WHERE serial IN (SELECT serial FROM sessions WHERE owner IS NOT NULL
+        UNION SELECT target FROM mail UNION SELECT session FROM turns WHERE open)"""
     rows = db.all(
         f"""WITH mail AS (
-            SELECT target, sum(state = {QUEUED}) AS queued, sum(state = {QUEUED} AND lane < {NOTE}) AS waking,
-                min(iif(state = {QUEUED} AND lane < {NOTE}, CAST(sent_at AS REAL), NULL)) AS queued_at,
-                min(iif(state = {RUNNING}, CAST(settled_at AS REAL), NULL)) AS turn_began
-            FROM {INBOX} WHERE {OPEN} AND state <= {RUNNING} GROUP BY target)
-        SELECT id, app, agent, title, cwd, subagent, archived, owner, turn, attempt, external, busy, held,
-            coalesce(queued, 0), coalesce(waking, 0), queued_at, turn_began
-        FROM sessions LEFT JOIN mail ON target = key {busy if busy_only else ""} ORDER BY id"""
+            SELECT target, count(*) AS queued, sum(lane < {NOTE}) AS waking,
+                min(iif(lane < {NOTE}, CAST(sent_at AS REAL), NULL)) AS queued_at
+            FROM messages WHERE {IS_QUEUED} GROUP BY target
+        ), latest AS (
+            SELECT session, max(number) AS turn, max(iif(open, attempt, 0)) AS attempt,
+                min(iif(open, CAST(began_at AS REAL), NULL)) AS turn_began
+            FROM turns GROUP BY session
+        )
+        SELECT id, app, agent, title, cwd, subagent, archived, owner, external, restarting, coalesce(turn, 0),
+            coalesce(attempt, 0), turn_began, coalesce(queued, 0), coalesce(waking, 0), queued_at
+        FROM sessions LEFT JOIN mail ON target = serial LEFT JOIN latest ON session = serial
+        {busy if busy_only else ""} ORDER BY id"""
     )
-    return [SessionRow(*row) for row in rows]
+    return [SessionState(*row) for row in rows]
 
 
-def waits(db: Database) -> list[WaitRow]:
+def waits(db: Database) -> list[OpenWait]:
+    """Oldest first. One that has been given its message waits no more."""
     rows = db.all(
-        """SELECT s.id, host, coalesce(t.id, q.target_id), w.sender_id, ask FROM waits w
-        LEFT JOIN sessions s ON s.key = session LEFT JOIN sessions t ON t.key = w.target
-        LEFT JOIN messages q ON q.id = ask WHERE until > ? ORDER BY w.id""",
-        (time.time(),),
+        f"""SELECT s.id, host, coalesce(t.id, q.target_id), nullif(w.sender_id, '{ANY_SENDER}'), question FROM waits w
+        LEFT JOIN sessions s ON s.serial = session LEFT JOIN sessions t ON t.serial = w.target
+        LEFT JOIN messages q ON q.id = question AND q.{HAS_OWN_ID} WHERE message IS NULL ORDER BY w.id"""
     )
-    return [WaitRow(*row[:4], None if row[4] is None else ids.show(row[4])) for row in rows]  # type: ignore[call-arg]
+    return [
+        OpenWait(session, host, target, sender, None if question == ANY_MESSAGE else ids.show(question))
+        for session, host, target, sender, question in rows
+    ]
 
 
 # Traffic.
@@ -146,59 +152,39 @@ class Entry(NamedTuple):
 _INVOLVES = "(?1 IS NULL OR ?1 IN (sender_id, target_id))"
 
 
-def _entries(db: Database, numbers: Iterable[int], session: str | None) -> Iterator[Entry]:
-    for number in numbers:  # one at a time: each body can have megabytes
-        row = db.one(
-            f"""SELECT CAST(sent_at AS REAL), sender_id, target_id, kind, lane, reason, CAST(body AS BLOB),
-            state, ask_status FROM messages WHERE id = ?2 AND {_INVOLVES}""",
-            (session, number),
-        )
-        if row is not None:
-            sent_at, sender, target, kind, lane, reason, body, state, verdict = row
-            status, outcome = receipts.STATUS.get(state, ("unknown", None))
+def _entries(db: Database, seqs: Iterable[int]) -> Iterator[Entry]:
+    for seq in seqs:  # one at a time: each body can have megabytes
+        for row in db.all(
+            """SELECT id, CAST(sent_at AS REAL), sender_id, target_id, kind, lane, reason, CAST(body AS BLOB),
+            status, state, holder, outcome FROM messages WHERE seq = ?""",
+            (seq,),
+        ):
+            id, sent_at, sender, target, kind, lane, reason, body, verdict, *position = row
+            status, outcome = states.RECEIPTS.get(states.Position(*position), ("unknown", None))
             shown = verdict or outcome or status
-            yield Entry(
-                ids.show(number), sent_at, sender, target, kind, lane, shown, reason, body.decode(errors="replace")
-            )
+            yield Entry(ids.show(id), sent_at, sender, target, kind, lane, shown, reason, body.decode(errors="replace"))
 
 
 class Traffic:
-    """Gives each message once, in the order of sending.
-
-    Ids are not in the order of commits: an answer's is next to its question's, and any may commit late.
-    So it remembers the ids above a floor, and which older questions are yet to be answered.
-    """
+    """Gives each message once, in the order of commits. With a `session`, only what that sent or was sent."""
 
     def __init__(self, session: str | None) -> None:
         self._session = session
-        self._floor = 0
-        self._seen: set[int] = set()
-        self._awaited: list[int] = []
+        self._last_seq = 0
 
     def latest(self, db: Database, count: int) -> Iterator[Entry]:
-        with snapshot(db):
-            sql = f"SELECT id FROM messages WHERE {_INVOLVES} ORDER BY sent_at DESC, id DESC LIMIT ?2"
-            found = db.all(sql, (self._session, count))
-            self._mark(db)
-        return _entries(db, (number for (number,) in reversed(found)), self._session)
+        return self._read(db, count)
 
     def since(self, db: Database) -> Iterator[Entry]:
         """What was committed after the last call."""
-        with snapshot(db):
-            found = db.all(
-                """SELECT sent_at, id FROM messages WHERE id > ?
-                UNION SELECT sent_at, id FROM messages WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 1, 2""",
-                (self._floor, json.dumps(self._awaited)),
-            )
-            fresh = [number for _, number in found if number not in self._seen]
-            self._mark(db)
-        return _entries(db, fresh, self._session)
+        return self._read(db, _ALL)
 
-    def _mark(self, db: Database) -> None:
-        self._floor = max(self._floor, (db.value("SELECT max(id) FROM messages") or 0) - _LATE_COMMIT)
-        self._seen = {number for (number,) in db.all("SELECT id FROM messages WHERE id > ?", (self._floor,))}
-        unanswered = db.all(
-            f"""SELECT id + 1 FROM {INBOX} WHERE {OPEN} AND kind = 'question'
-            AND NOT EXISTS (SELECT 1 FROM messages WHERE id = m.id + 1)"""
-        )
-        self._awaited = [number for (number,) in unanswered]
+    def _read(self, db: Database, count: int) -> Iterator[Entry]:
+        with snapshot(db):
+            newest = max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ))
+            if newest < self._last_seq:  # the home was made anew
+                self._last_seq = 0
+            sql = f"SELECT seq FROM messages WHERE {_INVOLVES} AND seq > ?2 ORDER BY seq DESC LIMIT ?3"
+            found = db.all(sql, (self._session, self._last_seq, count))
+        self._last_seq = newest
+        return _entries(db, (seq for (seq,) in reversed(found)))

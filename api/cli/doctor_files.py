@@ -21,7 +21,7 @@ from peerbus.transport import paths
 from peerbus.transport.errors import UnsafePath
 
 # What the bus keeps in a home. Anything else there is the user's.
-_FOLDERS = ("clients", "hosts", "locks", "logs", "restarts", "stopped-chains")
+_FOLDERS = ("clients", "hosts", "locks", "logs", "restarts")
 _FILES = (database.FILE, f"{database.FILE}-wal", f"{database.FILE}-shm")
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from peerbus.actors import stopped_chains
 from peerbus.actors.domain import ids
-from peerbus.actors.store import inspection
+from peerbus.actors.store import inspection, refusals
 from peerbus.actors.store.hosts import HostRow
-from peerbus.actors.store.inspection import SessionRow
+from peerbus.actors.store.inspection import SessionState
 from peerbus.cli import output, serving, survey
 from peerbus.cli.finding import Finding
 from peerbus.cli.survey import Seen, Survey
@@ -17,6 +16,7 @@ from peerbus.cli.survey import Seen, Survey
 _SILENT = 2.0  # seconds without a greeting: as long as a sender waits by default
 _OVERDUE = 3.0  # seconds; a host that could run the mail has looked for it three times by then
 _LONG_TURN = 60.0  # seconds; an ask would have gone pending by default
+_RECENT = 86400.0  # seconds for which a stopped chain is reported
 
 
 def hosts(home: str) -> Iterator[Finding]:
@@ -54,17 +54,23 @@ def sessions(home: str) -> Iterator[Finding]:
 def mail(home: str) -> Iterator[Finding]:
     with inspection.reading(home) as db:
         found = survey.take(home, db, busy_only=True)
+        refused = refusals.since(db, time.time() - _RECENT)
     for seen in found.sessions:
-        if (seen.row.waking or seen.row.turn_began) and (finding := _stuck(home, found, seen)):
+        if _has_work(seen.row) and (finding := _stuck(home, found, seen)):
             yield finding
-    for chain in stopped_chains.recent(home):
+    for chain in (refusal for refusal in refused if refusal.code == "chain-limit"):
         yield Finding(
             "warning",
-            f"A chain of messages was stopped {output.age(time.time() - chain.last)} ago: "
+            f"A chain of messages was stopped {output.age(time.time() - chain.last_at)} ago: "
             f"{chain.sender} could not write to {chain.target} ({output.counted(chain.times, 'time')}).",
             f"See what they said with `peerbus log {chain.sender}`. "
             "If the work was real, send one of them a message to go on, or raise max_chain.",
         )
+
+
+def _has_work(row: SessionState) -> bool:
+    """A client's turn lasts as long as its user likes, so only mail behind it is worth a word."""
+    return bool(row.waking or (row.turn_began and not row.external))
 
 
 def _see_log(home: str, host: HostRow) -> str:
@@ -77,15 +83,15 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
     waited = time.time() - (row.queued_at or row.turn_began or 0)
     what = output.counted(row.waking, "message") if row.waking else "an unfinished turn"
     has = f"{row.id} has {what} waiting for {output.age(waited)}"
-    if host is not None and row.turn_began is not None:
+    if host is not None and row.turn_began is not None and not row.external:
         return _long_turn(found, row, time.time() - row.turn_began)
     if row.archived:
         return Finding("warning", f"{has}, and is archived.", f"`peerbus unarchive {row.id}`.")
-    if row.held:
+    if row.restarting:
         fix = "It goes on once its host has started again; if that failed, start the host by hand."
         return Finding("warning", f"{has}, and is held for a restart that it asked for.", fix)
     if row.external:
-        why = "is not open" if host is None else "is in mid-turn" if row.busy else "has not taken it"
+        why = "is not open" if host is None else "is in mid-turn" if row.turn_began else "has not taken it"
         fix = f"Open that session in {row.app}, and have it read its mail."
         return Finding("warning", f"{has}. It runs in a client, which {why}.", fix)
     if row.agent is None:
@@ -102,7 +108,7 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
     return Finding("problem", f"{has}. The host {survey.host_name(home, runner)} {why}.", fix)
 
 
-def _long_turn(found: Survey, row: SessionRow, seconds: float) -> Finding | None:
+def _long_turn(found: Survey, row: SessionState, seconds: float) -> Finding | None:
     if seconds < _LONG_TURN:
         return None
     targets = sorted({wait.target for wait in found.waits if wait.session == row.id and wait.target})
@@ -114,7 +120,7 @@ def _long_turn(found: Survey, row: SessionRow, seconds: float) -> Finding | None
     )
 
 
-def _unhosted(found: Survey, row: SessionRow, has: str) -> Finding:
+def _unhosted(found: Survey, row: SessionState, has: str) -> Finding:
     running = any(host.app == row.app for host in found.hosts.values())
     why = f"no running host of {row.app} has its agent {row.agent}" if running else f"{row.app} is not running"
     if row.app != serving.APP:

@@ -11,7 +11,7 @@ from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import inspection, slots
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.hosts import HostRow, everyone
-from peerbus.actors.store.inspection import SessionRow, WaitRow
+from peerbus.actors.store.inspection import OpenWait, SessionState
 from peerbus.cli import relay, sandbox
 from peerbus.supervision import processes
 from peerbus.transport import endpoints
@@ -20,12 +20,12 @@ from peerbus.transport import endpoints
 class Seen(NamedTuple):
     """A session, and the live host that owns it."""
 
-    row: SessionRow
+    row: SessionState
     host: HostRow | None
 
     @property
     def status(self) -> str:
-        if self.host is not None and (self.row.busy or self.row.turn_began is not None):
+        if self.host is not None and self.row.turn_began is not None:
             return "running"
         return "archived" if self.row.archived else "stored" if self.host is None else "idle"
 
@@ -35,7 +35,7 @@ class Survey(NamedTuple):
 
     hosts: dict[str, HostRow]
     sessions: list[Seen]
-    waits: list[WaitRow]
+    waits: list[OpenWait]
 
 
 def live_hosts(home: str, db: Database) -> dict[str, HostRow]:

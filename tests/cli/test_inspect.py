@@ -11,6 +11,7 @@ from rich.console import Console
 import peerbus
 from peerbus.actors.store import inspection
 from peerbus.cli import top, top_view
+from tests.cli.support import until
 
 HOSTILE = "[red]x[/] \x1b[2J :smile:"
 HARMLESS = r"[red]x[/] \x1b[2J :smile:"
@@ -115,20 +116,20 @@ def test_log_follows_a_home_that_is_yet_to_come_until_ctrl_c(cli):
     assert cli.finish(following) == ("", "")
 
 
-def test_following_misses_neither_a_late_commit_nor_the_answer_to_an_old_question(cli):
-    hour = 3600 * 10**6 << 12
+def test_following_misses_neither_an_old_questions_answer_nor_mail_after_a_removal(cli):
     traffic = inspection.Traffic(None)
     with peerbus.open_host_sync(cli.home, allow=[peerbus.Allow("*", "*")]) as host, inspection.reading(host.home) as db:
         asker, desk = host.session("asker"), host.session("desk")
         asker.ask("desk", "old", timeout=0)
         desk.wait()
-        cli.sql("UPDATE messages SET id = id - ?", hour)
         asker.send("desk", "new")
         assert [entry.text for entry in traffic.latest(db, 10)] == ["old", "new"]
-        asker.send("desk", "late")
-        cli.sql("UPDATE messages SET id = (SELECT id - 4096 FROM messages WHERE body = 'new') WHERE body = 'late'")
         desk.reply("at last")
-        assert [entry.text for entry in traffic.since(db)] == ["late", "at last"]
+        assert [entry.text for entry in traffic.since(db)] == ["at last"]
+        host.delete("asker")  # which removes that answer, the newest row
+        until(lambda: cli.sql("SELECT count(*) FROM messages") == [(2,)])
+        desk.send("cli", "next")
+        assert [entry.text for entry in traffic.since(db)] == ["next"]
         assert list(traffic.since(db)) == []
 
 
