@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from peerbus.actors import wire
 from peerbus.actors.domain.identity import USER, Who
 from peerbus.actors.domain.post import FOLLOWUP, Post
+from peerbus.actors.links import frames
 from peerbus.transport import endpoints
 from peerbus.transport.blocking import Connection
 from peerbus.transport.codec import encode
@@ -97,8 +97,8 @@ def test_a_link_alone_permits_no_message(start, home, store, sender):
     host = start({"allow": []})
     box = host.session("box")
     host.session("stranger")
-    who = Who(*store.rows("SELECT key, id FROM sessions WHERE id = 'stranger'")[0]) if sender == "stranger" else USER
+    who = Who(*store.rows("SELECT serial, id FROM sessions WHERE id = 'stranger'")[0]) if sender == "stranger" else USER
     with Connection(endpoint_of(host, home), "70-f", PATIENCE) as link, contextlib.suppress(LinkClosed):
-        link.send(wire.from_post(Post(2, who, "box", "hi", 2, "message", FOLLOWUP), time.monotonic() + PATIENCE))
+        link.send(frames.from_post(Post(2, who, "box", "hi", 2, "message", FOLLOWUP), time.monotonic() + PATIENCE))
         assert link.receive(PATIENCE)[0] == "refused"
     assert drain(box) == []

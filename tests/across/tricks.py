@@ -9,37 +9,36 @@ import warnings
 import anyio
 import psutil
 
-from peerbus.actors import write_queue
-from peerbus.actors.store import inbox
+from peerbus.actors import writer
+from peerbus.actors.store import admission
 
 
 def set_patience(puppet, seconds):
-    write_queue.PATIENCE = seconds
+    writer.PATIENCE = seconds
 
 
 def signal_self_in_next_commit(puppet, number):
     """The signal comes with the message inserted, the store locked and nothing committed."""
-    admit = inbox.admit
+    conclude = admission.conclude
 
-    def admit_then_signal(*args, **kwargs):
-        inbox.admit = admit
-        result = admit(*args, **kwargs)
+    def conclude_then_signal(*args, **kwargs):
+        admission.conclude = conclude
+        result = conclude(*args, **kwargs)
         os.kill(os.getpid(), number)
         return result
 
-    inbox.admit = admit_then_signal
+    admission.conclude = conclude_then_signal
 
 
 def die_after_next_commit(puppet):
     """The message is committed, and its sender is never told."""
-    admit = inbox.admit
+    conclude = admission.conclude
 
-    def admit_then_doom(db, *args, **kwargs):
-        db.notices.append(None)
-        db.on_notice = lambda _: os.kill(os.getpid(), signal.SIGKILL)
-        return admit(db, *args, **kwargs)
+    def conclude_then_doom(*args, **kwargs):
+        puppet.host._bus.writer._effects.insert(0, (os.kill, (os.getpid(), signal.SIGKILL)))
+        return conclude(*args, **kwargs)
 
-    inbox.admit = admit_then_doom
+    admission.conclude = conclude_then_doom
 
 
 def fork_a_bystander(puppet):
@@ -66,7 +65,7 @@ def descriptors(puppet):
 
 
 def held_writes(puppet):
-    return len(puppet.host._bus.writes)
+    return len(puppet.host._bus.writer._inputs)
 
 
 async def send_all(puppet, sender, target, texts):
