@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -85,7 +86,7 @@ class Router(BusActor):
         owner = ownership.live_owner(self.db, delivery.target)
         target = delivery.target = sessions.get(self.db, delivery.target.serial) or delivery.target
         loads_here = owner is None and host.can_load(target)
-        if post.deadline and not loads_here:
+        if post.deadline and not (loads_here and (post.may_load or target.owner)):
             raise BusError("moved", "this host does not run that session")
         other = owner or (None if loads_here or post.lane == NOTE else census.able_to_load(target))
         if other is None and not loads_here:
@@ -114,7 +115,7 @@ class Router(BusActor):
             if len(self._elsewhere) >= MAX_REMEMBERED:
                 self._elsewhere.clear()
             self._elsewhere[target.id, not post.sender.serial] = other
-        post.address = target.id
+        post.address, post.may_load = target.id, target.owner != other
         self.writer.after(self._links.tell, other, m.Forward(post), self.writer.take_input().reply)
 
     # A forwarded post that got no answer is settled through the store, once its host can no longer commit it.
@@ -122,18 +123,18 @@ class Router(BusActor):
     def _unanswered(self, message: m.Unanswered) -> Committed | None:
         post, host, deadline = message
         if time.monotonic() < deadline and hosts.is_alive(self.db, hosts.by_name(self.db, host)):
-            if committed := admission.forwarded(self.db, post):
+            committed = admission.forwarded(self.db, post)
+            if committed is None:
+                self.writer.runtime.later(_RECHECK, functools.partial(self.ref.tell, message, self.pass_on_call()))
+            if committed is None or not post.durable:  # that host may not have synced yet; our own pass will
                 return committed
-            reply = self.pass_on_call()
-            self.writer.runtime.later(_RECHECK, lambda: self.ref.tell(message, reply))
-        else:
-            reply = self.pass_on_call()
+        reply = self.pass_on_call()
 
-            def if_unsettled(tried: Reply[None]) -> None:
-                if tried.error is not None and reply is not None:
-                    reply.set(uncertain(post))
+        def if_unsettled(tried: Reply[None]) -> None:
+            if tried.error is not None and reply is not None:
+                reply.set(uncertain(post))
 
-            self.writer.submit(self.ref, _Settle(message, reply), Reply(if_unsettled))
+        self.writer.submit(self.ref, _Settle(message, reply), Reply(if_unsettled))
         return None
 
     def _settle(self, message: _Settle) -> None:

@@ -30,6 +30,7 @@ class Post:
     waiter: str | None = None  # the host whose ask waits for this question's answer
     # What has happened to it on its way.
     deadline: float = 0  # set if another host forwarded it: on the monotonic clock, no commit after it
+    may_load: bool = False  # it was forwarded for that host to load its target, and not because that was the owner
     forwards: int = 0  # how often this host has forwarded it in vain
     stranded: str | None = None  # why it must not be forwarded again
     resumed: bool = False  # it had to wait for its target to load

@@ -31,6 +31,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "durable": bool,
         "waiter": _TEXT_OR_NONE,
         "deadline": float,
+        "may load": bool,
     },
     "committed": {
         "id": int,
@@ -74,18 +75,18 @@ def from_post(post: Post, deadline: float) -> Frame:
     # fmt: off
     return [
         "post", post.id, post.sender.serial, post.sender.id, post.address, post.body, post.size, post.kind, post.lane,
-        post.key, post.supersede, post.by_model, post.durable, post.waiter, deadline,
+        post.key, post.supersede, post.by_model, post.durable, post.waiter, deadline, post.may_load,
     ]
     # fmt: on
 
 
 def to_post(frame: Frame) -> Post:
-    _, id, serial, sender, address, body, size, kind, lane, key, supersede, by_model, durable, waiter, deadline = frame
-    if (kind, lane) not in _SENDABLE or not (0 < id < 2**63 and 0 <= serial < 2**63) or ids.is_answer(id):
+    """The fields that follow the sender are in `Post`'s own order."""
+    _, id, serial, sender, *rest = frame
+    post = Post(id, Who(serial, sender), *rest)
+    if (post.kind, post.lane) not in _SENDABLE or not (0 < id < 2**63 and 0 <= serial < 2**63) or ids.is_answer(id):
         raise ProtocolError("a post that no session can send")
-    return Post(
-        id, Who(serial, sender), address, body, size, kind, lane, key, supersede, by_model, durable, waiter, deadline
-    )
+    return post
 
 
 def from_answer(ask: int, envelope: Envelope) -> Frame:
