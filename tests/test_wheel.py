@@ -45,6 +45,6 @@ def test_the_wheel_adds_only_the_name_peerbus_and_runs_the_demo(tmp_path):
     [site] = (tmp_path / "env").glob("lib/*/site-packages")
     # A folder named in a .pth file has its own .pth files ignored, so the checkout stays out of reach.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib") + "\n" + sysconfig.get_path("platlib"))
-    where = "import peerbus.actors.bus as bus; print(bus.__file__)"
+    where = "import peerbus.actors.tree as tree; print(tree.__file__)"
     assert Path(run(python, "-c", where, cwd=tmp_path).strip()).is_relative_to(site)
     assert "running version 2" in run(python.with_name("peerbus"), "demo", cwd=tmp_path)

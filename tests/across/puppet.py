@@ -36,6 +36,10 @@ class Loading(NamedTuple):
     session: str
 
 
+class Syncing(NamedTuple):
+    pass
+
+
 class Logged(NamedTuple):
     text: str
 

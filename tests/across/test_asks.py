@@ -132,18 +132,21 @@ def test_an_ask_is_answered_by_whichever_host_takes_over_from_a_dead_one(start):
     assert [(turn.number, turn.attempt) for turn in spare.turns()] == [(1, 2)]
 
 
-def test_an_answer_that_ran_as_a_turn_is_not_given_to_a_suspended_ask_as_well(start, store):
+def test_a_suspended_ask_keeps_its_answer_from_the_turns_and_gets_it_on_resuming(start, store):
     here, there = start({"agents": ()}, {})
     there.session("a", agent="echo")
     box = there.session("box")
-    asked = here.session("a").begin_ask("box", "well?", timeout=1)
+    asked = here.session("a").begin_ask("box", "well?", timeout=2)
     question = box.wait()
     here.suspend()
-    store.await_waits(0)  # the others have given up on it
     box.reply("yes", ask_id=question.ask_id)
-    assert there.texts(1) == ["yes"]
+    assert there.session("c").wait(timeout=2) is None  # by now the ask's time is up
+    there.ask("a", "meanwhile")
     here.resume()
-    assert asked.result().status == "pending"
+    assert (asked.result().status, asked.result().text) == ("answered", "yes")
+    store.await_waits(0)
+    there.ask("a", "last")
+    assert there.texts() == ["meanwhile", "last"]
 
 
 def test_an_answer_that_is_in_the_socket_of_a_host_that_dies_comes_as_a_message(start):

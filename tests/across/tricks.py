@@ -4,6 +4,7 @@ import os
 import resource
 import select
 import signal
+import threading
 import warnings
 
 import anyio
@@ -11,6 +12,7 @@ import psutil
 
 from peerbus.actors import writer
 from peerbus.actors.store import admission
+from tests.across.puppet import Syncing
 
 
 def set_patience(puppet, seconds):
@@ -39,6 +41,23 @@ def die_after_next_commit(puppet):
         return conclude(*args, **kwargs)
 
     admission.conclude = conclude_then_doom
+
+
+def hold_syncs(puppet):
+    """Each sync is reported as it begins, and ends only after `let_syncs_end`."""
+    db, may_end = puppet.host._bus.db, threading.Event()
+    sync, puppet.syncs_may_end = db.sync, may_end
+
+    def sync_when_let():
+        puppet.report(Syncing())
+        may_end.wait()
+        sync()
+
+    db.sync = sync_when_let
+
+
+def let_syncs_end(puppet):
+    puppet.syncs_may_end.set()
 
 
 def fork_a_bystander(puppet):

@@ -10,11 +10,12 @@ import random
 import signal
 import sys
 import threading
+from collections import defaultdict
 
 import anyio
 
 import peerbus
-from peerbus.actors import write_queue
+from peerbus.actors import writer
 from peerbus.actors.store.database import Database
 from tests.campaign import neighbours, plants
 from tests.campaign.ledger import Pen
@@ -38,11 +39,18 @@ SETTINGS = {
 }
 STORE_PATIENCE = 0.5
 FREEZE_EVERY = 20  # seconds on average, for each host; all the others stand still meanwhile
+CHILDREN = {"peers": "a link", "sessions": "a session", "runners": "a runner"}
 HOWS = {"followup": 40, "ask": 30, "supersede": 10, "steer": 10, "note": 10}
 
 
 def plain(message):
     return [message.id, message.kind, message.sender, message.text, message.ask_id, message.status]
+
+
+def kind_of(path):
+    """What a child of the tree is. Those that come and go have one kind for each supervisor."""
+    parent, _, name = path.partition("/")
+    return CHILDREN.get(parent, path) if name and name != "listener" else path
 
 
 class Errors(logging.Handler):
@@ -88,7 +96,7 @@ class Life:
         agents = {"work": peerbus.per_session(self.loaded), "restart": self.restart}
         hosting = peerbus.open_host(self.world.home, agents=agents, **SETTINGS)
         async with hosting as self.host, neighbours.beside(self), anyio.create_task_group() as lasting:
-            write_queue.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
+            writer.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
             self.note("opened")
             lasting.start_soon(self.read_box)
             async with anyio.create_task_group() as tasks:
@@ -211,25 +219,27 @@ class Life:
         """Rarely enough that no supervisor gives up."""
         dice = self.dice("crash")
         while await self.goes_on(dice.uniform(0.2, 0.9)):
-            paths = [child.path for child in self.host.tree()]
-            links = [path for path in paths if path.startswith("peers/") and path != "peers/listener"]
-            path = dice.choice(links if links and dice.random() < 0.4 else paths)
+            by_kind = defaultdict(list)  # or the many sessions and runners would crowd out the single actors
+            for child in self.host.tree():
+                by_kind[kind_of(child.path)].append(child.path)
+            kind = "a link" if "a link" in by_kind and dice.random() < 0.25 else dice.choice(list(by_kind))
             with contextlib.suppress(peerbus.BusError):  # it has just ended
-                await self.host.kill(path)
-                self.note("count", what="links cut" if path in links else "actors crashed")
+                await self.host.kill(dice.choice(by_kind[kind]))
+                self.note("count", what="links cut" if kind == "a link" else "actors crashed")
+                self.note("count", what=f"crashed: {kind}")
 
     async def freeze_in_mid_write(self):
         """A signal from outside rarely finds the store locked. The driver continues or kills a frozen host."""
-        dice, finish = self.dice("freeze"), Database.__exit__
+        dice, commit = self.dice("freeze"), Database.commit
 
-        def freeze_then_finish(*args):
-            Database.__exit__ = finish
+        def freeze_then_commit(*args):
+            Database.commit = commit
             os.kill(os.getpid(), signal.SIGSTOP)
-            return finish(*args)
+            return commit(*args)
 
         while self.world.options.kills and await self.goes_on(0.1):
             if dice.random() < 0.1 / FREEZE_EVERY:
-                Database.__exit__ = freeze_then_finish
+                Database.commit = freeze_then_commit
 
     async def ask_for_restart(self):
         every, dice = self.world.options.restart_every, self.dice("restart")

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from peerbus.actors import wire
 from peerbus.actors.allowlist import Allowlist
-from peerbus.actors.census import Census
+from peerbus.actors.domain import states
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.post import Committed
-from peerbus.actors.store import answers, grants, inbox, rows, sessions, turns, waits
+from peerbus.actors.domain.post import FOLLOWUP
+from peerbus.actors.links import frames
+from peerbus.actors.store import answers, grants, hosts, messages, queues, sessions, turns
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.schema import QUEUED
+from peerbus.actors.store.schema import IS_QUEUED
 
 
 class Plant(NamedTuple):
@@ -35,45 +35,50 @@ def plant(violation, owner, name, *, every=1):
     return register
 
 
-@plant("lost", inbox, "admit", every=10)
-def accept_without_storing(real, db, cleared, facts, via, **_):
-    return Committed(cleared.post.id, cleared.target.id, via), None
+def requeue(db, seq):
+    db.run(f"UPDATE messages SET state = {states.QUEUED}, holder = 0, outcome = 0 WHERE seq = ?", (seq,))
 
 
-@plant("refused but arrived", wire, "from_result", every=10)
+@plant("lost", messages, "insert", every=10)
+def accept_without_storing(real, db, envelope):
+    if envelope.kind != "message":
+        real(db, envelope)
+
+
+@plant("refused but arrived", frames, "from_result", every=10)
 def refuse_after_committing(real, id, result):
-    return wire.from_error(id, BusError("target-backlog", "planted"))
+    return frames.from_error(id, BusError("target-backlog", "planted"))
 
 
 @plant("twice", turns, "close", every=10)
-def queue_completed_mail_again(real, db, mail, *args):
-    real(db, mail, *args)
-    for row in mail:
-        if row[-2] == "message":
-            rows.requeue(db, row[3], row[0])
+def queue_completed_mail_again(real, db, envelope, *args):
+    real(db, envelope, *args)
+    if envelope.kind == "message":
+        requeue(db, envelope.seq)
 
 
-@plant("out of order", waits, "next_for_turn")
+@plant("out of order", queues, "for_turn")
 def run_the_newest_first(real, db, session):
-    sql = f"SELECT lane, id FROM messages WHERE target = ? AND state = {QUEUED} AND lane = ? ORDER BY seq DESC"
-    first = real(db, session)
-    return first and db.one(sql, (session, first[0]))
+    sql = f"{messages.WHOLE} WHERE target = ? AND {IS_QUEUED} AND lane = {FOLLOWUP} ORDER BY place DESC LIMIT 1"
+    return messages.select(db, sql, (session,)) or real(db, session)
 
 
 @plant("settled twice", answers, "settle")
-def queue_an_answer_that_the_ask_took(real, db, question, *args):
-    real(db, question, *args)
-    db.run(f"UPDATE messages SET state = {QUEUED}, seq = 0 WHERE id = ?", (question[0] + 1,))
+def queue_an_answer_that_the_ask_took(real, db, envelope, *args):
+    real(db, envelope, *args)
+    if envelope.kind == "question":
+        requeue(db, envelope.partner)
 
 
 @plant("never settled", answers, "settle", every=3)
-def forget_to_answer(real, *args):
-    pass
+def forget_to_answer(real, db, envelope, event, verdict):
+    if event is not None:
+        messages.move(db, envelope, event)
 
 
 @plant("wrong answer", answers, "settle", every=10)
-def answer_with_other_text(real, db, question, verdict, *args):
-    real(db, question, verdict._replace(text="something else"), *args)
+def answer_with_other_text(real, db, envelope, event, verdict):
+    real(db, envelope, event, verdict._replace(text="something else"))
 
 
 @plant("no permission", Allowlist, "_has_grant")
@@ -87,9 +92,10 @@ def revoke_without_telling_the_caches(real, db, sender, target):
     return True
 
 
-@plant("no permission", sessions, "set_archived")
-def ignore_archiving(real, *args):
-    pass
+@plant("no permission", sessions, "set_flag")
+def ignore_archiving(real, db, session, flag, value):
+    if flag != "archived":
+        real(db, session, flag, value)
 
 
 @plant("wrongly refused", grants, "add")
@@ -102,6 +108,6 @@ def trust_that_the_home_is_there(real, db):
     pass
 
 
-@plant("two owners", Census, "is_alive", every=10)
-def take_a_live_host_for_dead(real, census, name):
-    return name == census._bus.host.name
+@plant("two owners", hosts, "is_alive", every=10)
+def take_a_live_host_for_dead(real, db, host):
+    return host is not None and host.name == db.host

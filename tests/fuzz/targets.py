@@ -4,11 +4,11 @@ It returns what the parser made of them, or `REFUSED`.
 """
 
 import json
+from types import SimpleNamespace
 
-from peerbus.actors import wire
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import Committed
-from peerbus.actors.store.database import Answered
+from peerbus.actors.links import frames as bus
 from peerbus.cli import restart as restart_command
 from peerbus.supervision.restart import policy, record
 from peerbus.supervision.restart.errors import JournalError, RestartRefused
@@ -93,24 +93,29 @@ def handshake(data):
 
 
 def bus_frames(data):
-    """A frame's body that passes `wire.check` turns into its record, and back into the same frame."""
+    """A frame's body that a link accepts turns into its record, which says all that the frame did."""
     try:
         frame = codec.decode(data)
-        name = wire.check(frame)
+        name = bus.check(frame)
+        again = rebuilt(name, frame)
     except ProtocolError:
         return REFUSED
-    again = frame
-    if name == "post":
-        post = wire.to_post(frame)
-        again = wire.from_post(post, post.deadline)
-    elif name == "answer":
-        again = wire.from_notice(Answered(frame[1], HOST, 0, wire.to_taken(frame)))
-    elif name == "committed":
-        again = wire.from_result(frame[1], Committed(*frame[2:]))
-    elif name == "refused":
-        again = wire.from_error(frame[1], BusError(*frame[2:]))
     assert codec.encode(again) == codec.encode(frame)
     return name
+
+
+def rebuilt(name, frame):
+    if name == "post":
+        post = bus.to_post(frame)
+        return bus.from_post(post, post.deadline)
+    if name == "answer":
+        ask, seq, answer = bus.to_answer(frame)
+        return bus.from_answer(ask, SimpleNamespace(seq=seq, as_answer=lambda: answer))
+    if name == "committed":
+        return bus.from_result(frame[1], Committed(*frame[2:]))
+    if name == "refused":
+        return bus.from_error(frame[1], BusError(*frame[2:]))
+    return frame
 
 
 def journal(data):

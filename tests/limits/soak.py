@@ -124,7 +124,7 @@ async def measure_store(home):
                 await trio.sleep(0.05)
         tables = value("SELECT name FROM sqlite_schema WHERE type = 'table'")
         return Store(
-            sum(value(f"SELECT count(*) FROM {table}") for table in tables if table not in ("backlog", "due")),
+            sum(value(f"SELECT count(*) FROM {table}") for table in tables),
             value("PRAGMA page_count") - value("PRAGMA freelist_count"),
             *((home / f"{database.FILE}{suffix}").stat().st_size for suffix in ("", "-wal")),
         )

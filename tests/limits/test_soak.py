@@ -8,11 +8,11 @@ from tests.limits.capped import ROOT
 
 LEAKY = """
 import os, sys
-from peerbus.actors.ask_coordinator import AskCoordinator
+from peerbus.actors.waiters import Waiters
 from tests.limits import soak
 
-kept, finish, gauge = [], AskCoordinator._finish, soak.gauge
-AskCoordinator._finish = lambda self, waiter: kept.append(waiter) or finish(self, waiter)
+kept, finish, gauge = [], Waiters.finish, soak.gauge
+Waiters.finish = lambda self, waiter: kept.append(waiter) or finish(self, waiter)
 
 async def leaky_gauge(turn):
     os.dup(0)

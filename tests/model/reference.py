@@ -58,6 +58,7 @@ class Turn:
     attempt: int = 0
     crashes: int = 0
     running: bool = False
+    due: float = 0  # after a `CutOff` it rests, for less than the shortest step of a trial's clock
     taken: list = field(default_factory=list)  # by steering or by its own waits
 
 
@@ -114,12 +115,13 @@ class Bus:
         pending = [mail for mail in target.queued if mail.sender is sender and mail.kind != "answer"]
         replaced = next((mail for mail in reversed(pending) if supersede and mail.kind == "message"), None)
         recent = [at for at in self.sends[sender, target] if at > self.now - WINDOW]
+        backlog = [mail for mail in pending if mode == "note" or mail.mode != "note"]  # notes block only notes
         for code, applies in {
             "self-send": sender is target,
             "denied": sender and not self.permits(sender, target),
             "target-archived": target.archived,
             "rate-limited": sender and len(recent) >= MAX_SENDS,
-            "target-backlog": sender and len(pending) >= MAX_PENDING and not replaced,
+            "target-backlog": sender and len(backlog) >= MAX_PENDING and not replaced,
             "chain-limit": chain > MAX_CHAIN,
             "ask-cycle": kind == "question" and self.waits_on(target, sender),
         }.items():
@@ -190,8 +192,7 @@ class Bus:
 
     def held(self, session):
         claimed = session.turn.mail if session.turn else []
-        # An answer goes with its asker, so a turn may then reply again, to nobody.
-        asked = [mail for mail in claimed if mail.kind == "question" and (mail.answer is None or mail.sender.deleted)]
+        asked = [mail for mail in claimed if mail.kind == "question" and mail.answer is None]
         return [mail for mail in session.owed if mail.answer is None] + asked
 
     def reply(self, session, text, question=None):
@@ -221,8 +222,9 @@ class Bus:
                 mail.receipt = ("claimed", outcome, turn.number)
                 self.settle(mail, "answered" if text else "failed", text or "")
 
-    def cut_off(self, session, *, crash):
+    def cut_off(self, session, *, crash, rests=False):
         if session.running:
+            session.turn.due = self.now + rests
             session.turn.running = False
             session.turn.crashes += crash
 
@@ -320,6 +322,8 @@ class Bus:
             self.end_wait(wait, mail)
 
     def _start(self, session):
+        if session.turn and session.turn.due > self.now:
+            return
         if session.turn is None:
             lanes = {mode: [m for m in session.queued if m.mode == mode] for mode in ("steer", "followup", "note")}
             claimed = (lanes["steer"] or lanes["followup"][:1]) + lanes["note"]

@@ -19,7 +19,8 @@ MODE = ("followup", "followup", "steer", "note")
 TIMEOUT = (0, 250, 10**5)
 NUMBER = (0, 1, 2, 3)
 VERB = ("release", "release", "cancel", "cancel", "archive", "unarchive", "unarchive", "unarchive", "delete")
-ACTOR = ("router", "allowlist", "rate-limiter", "ask-coordinator", "sessions", *IDS, "cat")
+SINGLE = ("router", "allowlist", "rate-limiter", "ask-coordinator", "session-manager", "scheduler")
+ACTOR = (*SINGLE, "sessions", "runners", *(f"sessions/{id}" for id in (*IDS, "cat")), "runners/cat", "runners/dan")
 
 # Each step: its weight, and the choices for its arguments. A key that ends in "!" is that key with a new text.
 STEPS = {

@@ -5,8 +5,7 @@ from hypothesis import find, given, settings
 
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.domain import chains, failures, keys
-from peerbus.actors.store import answers, rows, waits
-from peerbus.actors.store.schema import DISCARDED
+from peerbus.actors.store import answers, messages, waits
 from tests.model.steps import SCRIPTS, UNSHRUNK
 from tests.model.trial import agree, differs, play
 
@@ -47,8 +46,8 @@ def remembering(has_grant):
 
     def has_or_had_grant(self, sender, target):
         if has_grant(self, sender, target):
-            granted.add((self, sender.key, target.key))
-        return (self, sender.key, target.key) in granted
+            granted.add((self, sender.serial, target.serial))
+        return (self, sender.serial, target.serial) in granted
 
     return has_or_had_grant
 
@@ -59,13 +58,13 @@ FAULTS = {
     "a key takes any text": (keys, "check_repeat", lambda _: lambda *arguments: None),
     "a chain never ends": (chains, "length", lambda _: lambda inputs: 0),
     "a peer reads an exception": (failures, "for_peer", lambda _: str),
-    "asks may deadlock": (waits, "refuse_cycle", lambda _: lambda *arguments: None),
-    "a cut-off turn keeps what it took": (rows, "requeue", lambda _: lambda *arguments: None),
-    "the backlog never shrinks": (rows, "count", lambda count: lambda db, id, change: count(db, id, max(change, 0))),
+    "asks may deadlock": (waits, "loop", lambda _: lambda *arguments: None),
+    "a cut-off turn keeps what it took": (waits, "give_back", lambda _: lambda *arguments: None),
+    "the backlog never shrinks": (messages, "_count", lambda count: lambda db, e, by: count(db, e, max(by, 0))),
     "a discarded question gets no answer": (
         answers,
         "discard",
-        lambda _: lambda db, numbers, reason: rows.dequeue(db, numbers, DISCARDED, reason=reason),
+        lambda _: lambda db, mail, reason: [messages.move(db, envelope, "discard") for envelope in mail],
     ),
 }
 

@@ -191,8 +191,9 @@ class Trial:
             state, pending, replaced = mail.sent
             same("the result", (sent.target_state, sent.replaced), (state, self.ids.get(replaced)))
             self.model.proceed()
-            if mail.receipt[0] == "queued":  # or the count may be from before or after it was taken
-                same("pending_from_you", sent.pending_from_you, pending)
+            is_taken = mail.receipt[0] != "queued"
+            if not is_taken or (state == "live" and pending == 1):  # or the count is from before or after the take
+                same("pending_from_you", sent.pending_from_you, pending - is_taken)
             self.name(mail, sent.message_id)
 
     async def prompt(self, id, mode):
@@ -242,7 +243,7 @@ class Trial:
                 {"text": self.text, "silent": None, "raise": ValueError(SECRET), "cut off": peerbus.CutOff()}[how]
             )
             if how == "cut off":
-                self.model.cut_off(session, crash=True)
+                self.model.cut_off(session, crash=True, rests=True)
             else:
                 session.state = self.text
                 self.model.end_turn(session, "failed" if how == "raise" else "completed", how == "text" and self.text)
@@ -284,13 +285,11 @@ class Trial:
 
     async def kill(self, path):
         await self.pause(1)  # or its supervisor would give up
-        session = self.model.sessions.get(path)
-        if path not in IDS:
+        parent, _, id = path.partition("/")
+        live = [session for session in self.model.sessions.values() if session.live and id in ("", session.id)]
+        if live or not id:
             await self.host.kill(path)
-            crashed = self.model.sessions.values() if path == "sessions" else []
-        elif crashed := [session] if session and session.live else []:
-            await self.host.kill(f"sessions/{path}")
-        for session in crashed:
+        for session in live if parent in ("sessions", "runners") else []:
             self.model.cut_off(session, crash=True)
 
     async def reopen(self):
