@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, get_args
@@ -19,7 +18,6 @@ from peerbus.actors.store.database import Database
 from peerbus.actors.store.inspection import PATIENCE, PAUSE, snapshot
 
 _MAX_NAMED = 5  # damaged rows named for each fault
-_TABLES = re.findall(r"CREATE TABLE (\w+)", schema.TABLES)
 
 
 class Damage(NamedTuple):
@@ -39,6 +37,7 @@ def corruption(db: Database) -> list[str]:
 
 def is_locked(db: Database) -> bool:
     """Whether another process keeps the write lock. The transaction that finds out is empty."""
+    db.rollback()  # a reader of an older format has a transaction open
     db.all("PRAGMA query_only = 0")
     deadline = time.monotonic() + PATIENCE
     try:
@@ -164,10 +163,15 @@ _SHAPES = {
 
 
 def find(db: Database) -> list[Damage]:
+    """Nothing in a store of an older format. Its upgrade keeps damaged rows, and they are found then."""
+    if db.version < schema.VERSION:
+        return []
+    with contextlib.closing(Database(database.MEMORY)) as empty:
+        expected = empty.tables()
     for function, check in _TESTS.items():
         db._connection.create_scalar_function(function, _passes(check), 1)
     with snapshot(db):
-        tables = {table: _columns(db, table) for table in _TABLES}
+        tables = {table: _columns(db, table) for table in expected}
         if missing := [table for table, columns in tables.items() if not columns]:
             raise BusError("store-failed", f"the store has no table {missing[0]}; restore it from a backup")
         return [found for table, columns in tables.items() for found in _find_in(db, table, columns)]

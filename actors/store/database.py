@@ -15,7 +15,7 @@ from typing import Any
 import apsw
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store import checkpoints, files, forks, schema
+from peerbus.actors.store import checkpoints, files, forks, migrations, schema
 from peerbus.actors.store.guard import Guard, UnixGuard
 from peerbus.supervision.byte_locks import Refused
 from peerbus.transport.paths import private_file
@@ -99,7 +99,7 @@ class Database:
     writes = True
 
     def __init__(self, path: str) -> None:
-        """Creates the store if there is none. Raises `Busy` while another process is opening it."""
+        """Creates the store, or upgrades an older one. Raises `Busy` while another process is opening it."""
         self.guard = Guard()
         self._path = path
         self._cleanup = cleanup = contextlib.ExitStack()
@@ -151,11 +151,10 @@ class Database:
     def _prepare(self, cleanup: contextlib.ExitStack) -> None:
         path = self._path
         self.all(_SETTINGS)
-        if not self.version:
+        if self.version < schema.VERSION:
             with self:
-                if not self.value("PRAGMA user_version"):
-                    self.run(schema.TABLES)
-                    self.run(f"PRAGMA application_id = {schema.APPLICATION}; PRAGMA user_version = {schema.VERSION}")
+                self._make_tables()
+            self.version = schema.VERSION
         if path != MEMORY:
             self._log = os.open(path + files.LOG, os.O_RDWR)
             cleanup.callback(self._close_log)
@@ -166,7 +165,20 @@ class Database:
             cleanup.callback(self._checkpointer.finish)
             self._connection.set_wal_hook(self._checkpointer.after_commit)
 
+    def _make_tables(self) -> None:
+        version = _version(self._connection, self._path)  # another host may have been first
+        if not version:
+            self.run(schema.TABLES)
+            self.run(f"PRAGMA application_id = {schema.APPLICATION}; PRAGMA user_version = {schema.VERSION}")
+        elif version < schema.VERSION:
+            with contextlib.closing(_connect(self._path)) as reader:
+                migrations.upgrade(self, self._path, reader)
+
     # Reading.
+
+    def tables(self) -> list[str]:
+        sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        return [name for (name,) in self.all(sql)]
 
     def all(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         if self._steady:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER
-from peerbus.actors.store import database, marks
-from peerbus.actors.store.database import Database
+from peerbus.actors.store import database, marks, migrations, schema
+from peerbus.actors.store.database import Database, Row
 from peerbus.actors.store.schema import HAS_OWN_ID, IS_QUEUED
 
 PATIENCE = 2.0  # seconds; no sound host holds a lock this long
@@ -22,6 +22,17 @@ _ALL = -1  # as a LIMIT
 
 class Reader(Database):
     writes = False
+
+
+def _prepare(db: Database) -> None:
+    if db.version < schema.VERSION:
+        # The views would misread a store that a host upgrades under them. This transaction keeps it as it is now.
+        db.run("PRAGMA temp_store = MEMORY; BEGIN")
+        db.version = db.value("PRAGMA user_version")
+    if db.version < schema.VERSION:
+        with contextlib.closing(Database(database.MEMORY)) as empty:
+            migrations.add_views(db, empty)
+    db.run("PRAGMA query_only = 1")
 
 
 def _open(home: str) -> Database:
@@ -37,7 +48,6 @@ def _open(home: str) -> Database:
         except OSError as error:
             raise database.failed(error) from None
         if db.version:
-            db.run("PRAGMA query_only = 1")
             return db
         db.close()  # the file is there, and no host has made its tables yet
         break
@@ -46,9 +56,10 @@ def _open(home: str) -> Database:
 
 @contextlib.contextmanager
 def reading(home: str) -> Iterator[Database]:
-    """The home's store, or an empty one if it has none. Failures are `store-failed`."""
+    """The home's store, in today's format, or an empty one if it has none. Failures are `store-failed`."""
     try:
         with contextlib.closing(_open(home)) as db:
+            _prepare(db)
             yield db
     except database.Failure as error:
         raise database.failed(error) from None
@@ -58,11 +69,11 @@ def reading(home: str) -> Iterator[Database]:
 def snapshot(db: Database) -> Iterator[None]:
     """The reads in the block see one moment."""
     with db.steady():
-        db.run("BEGIN")
+        db.run("SAVEPOINT snapshot")
         try:
             yield
         finally:
-            db.run("ROLLBACK")
+            db.run("RELEASE snapshot")
 
 
 # Sessions and waits.
@@ -152,12 +163,12 @@ class Entry(NamedTuple):
 _INVOLVES = "(?1 IS NULL OR ?1 IN (sender_id, target_id))"
 
 
-def _entries(db: Database, seqs: Iterable[int]) -> Iterator[Entry]:
-    for seq in seqs:  # one at a time: each body can have megabytes
+def _entries(db: Database, found: Iterable[Row]) -> Iterator[Entry]:
+    for seq_and_id in found:  # one at a time: each body can have megabytes
         for row in db.all(
             """SELECT id, CAST(sent_at AS REAL), sender_id, target_id, kind, lane, reason, CAST(body AS BLOB),
-            status, state, holder, outcome FROM messages WHERE seq = ?""",
-            (seq,),
+            status, state, holder, outcome FROM messages WHERE seq = ? AND id = ?""",
+            seq_and_id,  # a store of format 1 has an index only for the id
         ):
             id, sent_at, sender, target, kind, lane, reason, body, verdict, *position = row
             status, outcome = states.RECEIPTS.get(states.Position(*position), ("unknown", None))
@@ -171,6 +182,7 @@ class Traffic:
     def __init__(self, session: str | None) -> None:
         self._session = session
         self._last_seq = 0
+        self._last_sent_at = 0.0
 
     def latest(self, db: Database, count: int) -> Iterator[Entry]:
         return self._read(db, count)
@@ -181,10 +193,12 @@ class Traffic:
 
     def _read(self, db: Database, count: int) -> Iterator[Entry]:
         with snapshot(db):
-            newest = max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ))
-            if newest < self._last_seq:  # the home was made anew
-                self._last_seq = 0
-            sql = f"SELECT seq FROM messages WHERE {_INVOLVES} AND seq > ?2 ORDER BY seq DESC LIMIT ?3"
+            newest, sent_at = db.one("SELECT seq, sent_at FROM messages ORDER BY seq DESC LIMIT 1") or (0, 0.0)
+            newest = max(newest, marks.get(db, marks.LAST_SEQ))
+            if newest < self._last_seq:  # the store was upgraded or replaced, so only the times say what is new
+                sql = "SELECT coalesce(max(seq), 0) FROM messages WHERE sent_at <= ?"
+                self._last_seq = db.value(sql, (self._last_sent_at,))
+            sql = f"SELECT seq, id FROM messages WHERE {_INVOLVES} AND seq > ?2 ORDER BY seq DESC, id DESC LIMIT ?3"
             found = db.all(sql, (self._session, self._last_seq, count))
-        self._last_seq = newest
-        return _entries(db, (seq for (seq,) in reversed(found)))
+        self._last_seq, self._last_sent_at = newest, sent_at
+        return _entries(db, reversed(found))

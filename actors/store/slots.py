@@ -4,12 +4,17 @@ A slot is two locks. Its lock file works on every system. On Unix that file can 
 there the slot is also a lock in the store itself, which all who share the store see.
 """
 
+from __future__ import annotations
+
 import os
+from typing import TYPE_CHECKING
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.store.database import Database
 from peerbus.supervision import locks
+
+if TYPE_CHECKING:
+    from peerbus.actors.store.database import Database
 
 
 def lock_file(home: str, slot: int) -> str:

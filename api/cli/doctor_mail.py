@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from peerbus.actors.domain import ids
-from peerbus.actors.store import inspection, refusals
+from peerbus.actors.store import inspection, refusals, schema
 from peerbus.actors.store.hosts import HostRow
 from peerbus.actors.store.inspection import SessionState
 from peerbus.cli import output, serving, survey
@@ -21,10 +21,13 @@ _RECENT = 86400.0  # seconds for which a stopped chain is reported
 
 def hosts(home: str) -> Iterator[Finding]:
     with inspection.reading(home) as db:
-        running = survey.live_hosts(home, db)
+        running, are_older = survey.live_hosts(home, db), db.version < schema.VERSION
     for host in running.values():
         state, tree = survey.probe(home, host, _SILENT)
         name = f"The host {survey.host_name(home, host)}"
+        if are_older:
+            cause = f"{name} runs an older peerbus, and no host of this version can start beside it."
+            yield Finding("warning", cause, "Stop every older host, or restart the last one. That upgrades the store.")
         if state == "suspended":
             fix = f"`kill -CONT {host.pid}`, or `fg` in its terminal."
             yield Finding("problem", f"{name} is suspended. It keeps its sessions, and their mail waits.", fix)

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from peerbus.actors.domain.errors import BusError, shown
-from peerbus.actors.store import inspection
+from peerbus.actors.store import inspection, schema
 from peerbus.cli import options, output, relay, sandbox, serving, survey
 from peerbus.cli.finding import Finding
 from peerbus.supervision.restart import Journal, JournalError, Phase, Record
@@ -52,9 +52,8 @@ def run_restart(args: Namespace) -> int:
 
 def _host(args: Namespace) -> endpoints.Endpoint:
     with inspection.reading(args.home) as db:
-        hosts = [
-            h for h in survey.live_hosts(args.home, db).values() if h.app == args.app and args.pid in (None, h.pid)
-        ]
+        running, are_older = survey.live_hosts(args.home, db).values(), db.version < schema.VERSION
+    hosts = [host for host in running if host.app == args.app and args.pid in (None, host.pid)]
     if not hosts and serving.is_restarting(args.home, args.app):
         raise BusError("restart-in-progress", f"{shown(args.app)} is restarting just now; wait for its end")
     if not hosts:
@@ -62,6 +61,11 @@ def _host(args: Namespace) -> endpoints.Endpoint:
     if len(hosts) > 1:
         pids = ", ".join(str(host.pid) for host in hosts)
         raise BusError("ambiguous-target", f"{shown(args.app)} has several hosts; choose one with --pid: {pids}")
+    if are_older and (others := [survey.host_name(args.home, host) for host in running if host != hosts[0]]):
+        raise BusError(
+            "restart-precheck-failed",
+            f"the new host could not upgrade the store while an older peerbus runs: {', '.join(others)}; stop that",
+        )
     endpoint = endpoints.read(args.home, hosts[0].slot)
     if endpoint is None or endpoint.name != hosts[0].name:
         raise BusError("target-busy", f"pid {hosts[0].pid} has cross_process off; restart it by its own means")
