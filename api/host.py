@@ -8,16 +8,16 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
-from peerbus import service
-from peerbus.actors import home as homes
+from peerbus import client_requests
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain import settings as setting_rules
+from peerbus.actors.domain.default_home import default_home
 from peerbus.actors.domain.errors import shown, suggestion
-from peerbus.actors.domain.homes import default_home
 from peerbus.actors.domain.identity import USER, Details
 from peerbus.actors.domain.records import Answer, Grant, Message, Mode, Receipt, Revoked, Sent
 from peerbus.actors.domain.settings import Settings
+from peerbus.actors.home import folder, with_real_folders
 from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.actors.tree import Options, Tree
 from peerbus.caller import PLAIN, Caller
@@ -169,7 +169,7 @@ def details(agent: str | None, title: str | None, cwd: Path | None, subagent: bo
     return Details(
         agent,
         None if title is None else checks.label(title, "title"),
-        None if cwd is None else homes.folder(cwd),
+        None if cwd is None else folder(cwd),
         None if subagent is None else checks.flag(subagent, "subagent"),
         None if settings is None else checks.pack(settings, "settings", checks.MAX_SETTINGS_BYTES),
     )
@@ -180,7 +180,7 @@ def _grant(sender: object, target: object, workspace: object, granted: bool) -> 
         return m.SetGrant(checks.address(sender), checks.address(target), granted)
     if sender is not None or target is not None:
         raise checks.invalid("give either a sender and a target, or a workspace")
-    return m.SetWorkspaceGrant(homes.folder(workspace, "workspace"), granted)
+    return m.SetWorkspaceGrant(folder(workspace, "workspace"), granted)
 
 
 def open_host(
@@ -220,12 +220,12 @@ async def hosting(
     setting_rules.check(settings)
     if on_restart is not None and not callable(on_restart):
         raise checks.invalid(f"on_restart must be a function, not {shown(on_restart)}")
-    keywords = {**settings, "allow": homes.with_real_folders(settings.get("allow", ()))}
-    folder = homes.folder(default_home() if home is None else home, "home")
+    keywords = {**settings, "allow": with_real_folders(settings.get("allow", ()))}
+    path = folder(default_home() if home is None else home, "home")
     local = LocalAgents(agents)
     async with open_runtime() as runtime:
-        bus = local.bus = Tree(runtime, folder, app, local, keywords, Options(on_restart, foreign, may_load))
-        bus.service = functools.partial(service.handle, bus)
+        bus = local.bus = Tree(runtime, path, app, local, keywords, Options(on_restart, foreign, may_load))
+        bus.service = functools.partial(client_requests.handle, bus)
         try:
             await runtime.complete(bus.start)
             with runtime.interruptible():

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from peerbus import addresses, paging, tool_arguments
+from peerbus import paging, tool_arguments, tool_targets
 from peerbus.actors.domain import checks, framing, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.records import Answer, Message, Receipt, RosterRow
@@ -125,7 +125,7 @@ def _roster_line(row: RosterRow) -> str:
 
 async def _roster(session: Session, arguments: Arguments) -> ToolResult:
     after = arguments.get("after")
-    if after is not None and not await addresses.exists(session, after):
+    if after is not None and not await tool_targets.exists(session, after):
         raise checks.invalid(f"after {shown(after)} is no session's id; leave it out to get the first page")
     rows = await session.roster(limit=ROSTER_PAGE + 1, after=after)
     # A row is longer as data than as a line, and a client may show its model either.
@@ -244,12 +244,12 @@ async def _take(session: Session, arguments: Arguments) -> Message | None:
     """A filter that nothing can match is refused: "nothing arrived" would hide the mail that did."""
     sender, ask_id = arguments.get("from"), _ask_id(arguments)
     if sender is not None:
-        sender = await addresses.resolve(session, sender, "from")
+        sender = await tool_targets.resolve(session, sender, "from")
         asked = await session.status(ask_id) if ask_id else Receipt("unknown")
         if asked.text is None and asked.target not in (None, sender):  # with a text, it is not a question of ours
             raise checks.invalid(f"from is {sender}, but that question went to {asked.target}; give askId alone")
         # Code may wait for a session that is yet to be made. A model has more likely made the name up.
-        if session._manner.by_model and not await addresses.exists(session, sender):
+        if session._manner.by_model and not await tool_targets.exists(session, sender):
             if left_behind := await session.wait(sender=sender, ask_id=ask_id, timeout=0):  # by a deleted session
                 return left_behind
             raise BusError("unknown-target", f"from {shown(sender)} is no session; leave it out to take anyone's mail")

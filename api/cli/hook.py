@@ -16,7 +16,7 @@ from typing import Any
 
 from peerbus.actors.domain import ids
 from peerbus.agents.coding import nudges
-from peerbus.agents.coding.registry import SERVER, SESSION, Registry
+from peerbus.agents.coding.client_records import SERVER, SESSION, ClientRecords
 from peerbus.cli import output, relay
 from peerbus.transport import endpoints
 
@@ -43,11 +43,11 @@ def run_hook(args: Namespace) -> int:
         event = json.loads(sys.stdin.buffer.read())
         if not ids.is_session_id(event["session_id"]):
             raise ValueError("the session's id is not one that the bus takes")
-        registry = Registry(args.home, os.getppid())
+        records = ClientRecords(args.home, os.getppid())
         if args.wake:
             signal.alarm(0)
-            return _wake(args.home, registry, event["session_id"])
-        _report(args.home, registry, event)
+            return _wake(args.home, records, event["session_id"])
+        _report(args.home, records, event)
     except relay.Unrelayed:
         pass
     except Exception as error:
@@ -55,24 +55,24 @@ def run_hook(args: Namespace) -> int:
     return output.DONE
 
 
-def _relay(home: str, registry: Registry, request: dict[str, Any]) -> Any:
-    for name in registry.names(SERVER):
+def _relay(home: str, records: ClientRecords, request: dict[str, Any]) -> Any:
+    for name in records.names(SERVER):
         endpoint = endpoints.read(home, int(name.partition("-")[0]))
         if endpoint is not None and endpoint.name == name:
             try:
                 return relay.call(endpoint, request, greeting=_GREETING)
             except relay.Unrelayed as failure:
-                if failure.held:
+                if failure.had_for:
                     raise
     raise relay.Unrelayed
 
 
-def _report(home: str, registry: Registry, event: dict[str, Any]) -> None:
+def _report(home: str, records: ClientRecords, event: dict[str, Any]) -> None:
     name, session, agent = event["hook_event_name"], event["session_id"], event.get("agent_id")
     if agent is None and name == "SessionEnd":
-        registry.remove(SESSION, session)
+        records.remove(SESSION, session)
     elif agent is None:
-        registry.add(SESSION, session, event["cwd"])
+        records.add(SESSION, session, event["cwd"])
     text = event.get("last_assistant_message")
     request = {
         "op": "hook",
@@ -84,19 +84,19 @@ def _report(home: str, registry: Registry, event: dict[str, Any]) -> None:
         "nudged": nudges.MARK in event.get("prompt", ""),
         "text": text and text.encode(errors="replace").decode(),
     }
-    if context := _relay(home, registry, request):
+    if context := _relay(home, records, request):
         output.data({"hookSpecificOutput": {"hookEventName": name, "additionalContext": context}})
 
 
-def _wake(home: str, registry: Registry, session: str) -> int:
+def _wake(home: str, records: ClientRecords, session: str) -> int:
     if os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "1":  # `claude -p` would wait for us
         return output.DONE
     give_up = time.monotonic() + _NO_SERVER
-    while os.getppid() == registry.pid and time.monotonic() < give_up:  # it outlives a client that is killed
+    while os.getppid() == records.pid and time.monotonic() < give_up:  # it outlives a client that is killed
         try:
-            nudge = _relay(home, registry, {"op": "wake", "session": session})
+            nudge = _relay(home, records, {"op": "wake", "session": session})
         except relay.Unrelayed as failure:
-            if failure.held:
+            if failure.had_for:
                 give_up = time.monotonic() + _NO_SERVER
             time.sleep(_LOOK_AGAIN)
         else:

@@ -13,7 +13,7 @@ from peerbus.cli.finding import Finding
 CLIENTS = {
     "claude": "peerbus.agents.coding.claude",
     "codex": "peerbus.agents.coding.codex",
-    "dsh": "peerbus.agents.dsh.install",
+    "dsh": "peerbus.agents.dsh.installer",
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from peerbus import service
+from peerbus import client_requests
 from peerbus.actors.home import CONFIG
 from peerbus.actors.store import database
 from peerbus.cli import output
@@ -30,7 +30,7 @@ def run(home: str, work: Callable[[Host], Awaitable[T]], *, create: bool = False
 
 def carry_out(home: str, request: Mapping[str, Any], *, create: bool = False) -> Any:
     """What a running host would do for `relay`."""
-    return run(home, lambda host: service.handle(host._bus, request), create=create)
+    return run(home, lambda host: client_requests.handle(host._bus, request), create=create)
 
 
 async def _interruptibly(home: str, work: Callable[[Host], Awaitable[T]]) -> tuple[list[T], list[int]]:

@@ -51,13 +51,13 @@ def _anywhere(args: Namespace, request: Fields, key: str | None = None) -> Field
         result: Fields = relay.through_any(args.home, request)
         return result
     except relay.Unrelayed as failure:
-        held = failure.held
+        had_for = failure.had_for
     if request.get("timeout"):
-        request = {**request, "timeout": max(request["timeout"] - held, 0)}
+        request = {**request, "timeout": max(request["timeout"] - had_for, 0)}
     try:
         return _here(args, request, create=key is not None)
     except BusError as error:
-        if held and key is not None and error.code in _PASSING:
+        if had_for and key is not None and error.code in _PASSING:
             raise _Unsettled(
                 f"A host went away with the message, and may have stored it; a second try gave {error}. "
                 f"Repeat the command with --key {key}, which cannot deliver it twice."
@@ -86,7 +86,7 @@ def _follow_up(args: Namespace, words: str) -> str:
     """A command for the user to run next, as the same session in the same home."""
     import shlex
 
-    from peerbus.actors.domain.homes import default_home
+    from peerbus.actors.domain.default_home import default_home
 
     name = ["--as", args.name] if args.name else []
     home = [] if args.home == os.path.realpath(os.path.expanduser(default_home())) else ["--home", args.home]
@@ -189,7 +189,7 @@ def run_wait(args: Namespace) -> int:
     """
     import trio
 
-    from peerbus import service
+    from peerbus import client_requests
     from peerbus.cli import local
     from peerbus.handover import handing_over
 
@@ -197,10 +197,10 @@ def run_wait(args: Namespace) -> int:
     arguments = {"from": args.sender, "askId": args.ask_id, "timeoutMs": milliseconds}
 
     async def take(host: Host) -> int:
-        session = await service.identify(host._caller, args.name, shell.named_sessions())
+        session = await client_requests.identify(host._caller, args.name, shell.named_sessions())
         try:
             async with handing_over(session, "bus_wait", arguments) as result:
-                message = service.reported(result)["data"]
+                message = client_requests.reported(result)["data"]
                 # In a thread, so that a signal ends the command even while the reader does not read.
                 return await trio.to_thread.run_sync(_print_wait, args, message, abandon_on_cancel=True)
         except _Unprinted:

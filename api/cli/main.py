@@ -12,8 +12,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from peerbus.actors.domain.default_home import default_home
 from peerbus.actors.domain.errors import BusError, shown, suggestion
-from peerbus.actors.domain.homes import default_home
 from peerbus.cli import options, output, shell, surroundings
 from peerbus.transport.errors import TransportError
 

@@ -23,11 +23,11 @@ def run_mcp(args: Namespace) -> int:
     For Claude Code and Codex use `peerbus install`, which also lets mail wake them.
     """
     try:
-        from peerbus.agents.coding.desks import DESKS
+        from peerbus.agents.coding.dialects import KEEPERS
         from peerbus.mcp import server
     except ImportError as error:
         output.note(f"peerbus mcp needs the MCP SDK ({error}); in the clone, run: pip install '.[mcp]'")
         return output.REFUSED
-    callers = DESKS[args.client](args.home) if args.client else Mailbox(args.home, args.name, shell.named_sessions())
+    callers = KEEPERS[args.client](args.home) if args.client else Mailbox(args.home, args.name, shell.named_sessions())
     stopped_by = trio.run(server.serve, callers)
     return output.DONE if stopped_by is None else output.die_of(stopped_by)

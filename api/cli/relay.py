@@ -1,4 +1,4 @@
-"""Has a running host carry out a request of `peerbus.service`, which spares a process the start of its own.
+"""Has a running host carry out a request of `peerbus.client_requests`, which spares a process the start of its own.
 
 Keep this module's imports light: no trio, apsw, rich, logging or dataclasses.
 """
@@ -26,11 +26,11 @@ _INCONCLUSIVE = ("disposed", "delivery-failed")
 
 
 class Unrelayed(Exception):
-    """No host gave a result. `held` is for how many seconds any had the request: if not 0, it may have taken effect."""
+    """No host gave a result. Some had the request for `had_for` seconds: if not 0, it may have taken effect."""
 
-    def __init__(self, held: float = 0) -> None:
-        super().__init__(held)
-        self.held = held
+    def __init__(self, had_for: float = 0) -> None:
+        super().__init__(had_for)
+        self.had_for = had_for
 
 
 def call(endpoint: Endpoint, request: Mapping[str, Any], *, greeting: float = GREETING, expires: bool = False) -> Any:
@@ -89,6 +89,6 @@ def through_any(home: str, request: Mapping[str, Any]) -> Any:
         try:
             return call(endpoint, request, expires=True)
         except Unrelayed as failure:
-            if failure.held or time.monotonic() >= give_up:
+            if failure.had_for or time.monotonic() >= give_up:
                 raise
     raise Unrelayed

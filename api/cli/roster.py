@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from peerbus import service, tools
+from peerbus import client_requests, tools
 from peerbus.actors.domain.records import RosterRow
 from peerbus.cli import local, options, output, shell, tables
 from peerbus.host import Host
@@ -23,7 +23,7 @@ def run_roster(args: Namespace) -> int:
 
     # Not through a relay: its application's roster_scope would decide what we see.
     async def read(host: Host) -> list[RosterRow]:
-        session = await service.identify(host._caller, args.name, shell.named_sessions())
+        session = await client_requests.identify(host._caller, args.name, shell.named_sessions())
         return await session.roster(limit=None if args.limit is None else args.limit + 1, after=args.after)
 
     rows = local.run(args.home, read)

@@ -12,7 +12,7 @@ import trio
 
 import peerbus
 from peerbus.demo import scenes
-from peerbus.demo.second_process import SecondProcess
+from peerbus.demo.launcher import SecondProcess
 from peerbus.demo.transcript import Transcript
 
 _PATIENCE = 90  # seconds for all of it, which takes about three; only a fault waits that long

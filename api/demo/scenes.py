@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import trio
 
 import peerbus
-from peerbus.demo.second_process import SecondProcess
+from peerbus.demo.launcher import SecondProcess
 from peerbus.demo.transcript import Transcript
 from peerbus.runners.registry import Agent
 

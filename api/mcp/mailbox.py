@@ -11,14 +11,14 @@ from typing import Any
 
 import trio
 
-from peerbus import service
+from peerbus import client_requests
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Details
-from peerbus.agents.coding.workspace import workspace
+from peerbus.agents.workspace import workspace
 from peerbus.external import ExternalSession
 from peerbus.host import details
-from peerbus.mcp.host import TAKE_OVER, open_for
+from peerbus.mcp.server_host import TAKE_OVER, open_for
 
 APP = "mcp"
 
@@ -41,7 +41,7 @@ class Mailbox:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with open_for(self._home, APP) as self._host:
-            own = await service.shell_session(self._host._caller, self._name, self._shell)
+            own = await client_requests.shell_session(self._host._caller, self._name, self._shell)
             if own is not None:
                 self._session = ExternalSession.of(own)
             elif self._name is not None:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from peerbus.supervision import locks, processes
 from peerbus.supervision.restart import health, startup
-from peerbus.supervision.restart.detach import CONFIRMATION
 from peerbus.supervision.restart.journal import POLL, Journal
 from peerbus.supervision.restart.marker import Marker
 from peerbus.supervision.restart.output import Output
 from peerbus.supervision.restart.plan import Patience, Plan
 from peerbus.supervision.restart.record import Phase, Record
 from peerbus.supervision.restart.redaction import Redactor
+from peerbus.supervision.restart.start_helper import CONFIRMATION
 
 assert sys.platform != "win32" or not TYPE_CHECKING  # A restart is refused there.
 

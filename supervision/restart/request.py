@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from peerbus.supervision import locks
 from peerbus.supervision.restart import health, mode, policy
-from peerbus.supervision.restart.detach import start_helper
 from peerbus.supervision.restart.errors import JournalError, RestartRefused
 from peerbus.supervision.restart.in_place import Replacement
 from peerbus.supervision.restart.journal import Journal
 from peerbus.supervision.restart.launch import Launch
 from peerbus.supervision.restart.plan import Options, Plan
 from peerbus.supervision.restart.record import Phase, Record
+from peerbus.supervision.restart.start_helper import start_helper
 
 
 class Departure:

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import peerbus
-from peerbus import service
+from peerbus import client_requests
 from tests.support import refused
 
 EVERYONE = [peerbus.Allow("*", "*")]
@@ -51,7 +51,7 @@ async def test_an_application_neither_prompts_nor_deletes_the_command_lines_mail
 async def test_a_hosts_roster_scope_does_not_show_a_client_hidden_sessions(home):
     async with peerbus.open_host(home, roster_scope="all") as host:
         await host.session("secret-1")
-        client = await service.attach(host._caller, "cli", create=True)
+        client = await client_requests.attach(host._caller, "cli", create=True)
         with refused("unknown-target"):
             await client.send("secret", "hello")
 
@@ -60,7 +60,7 @@ async def test_a_client_cannot_act_as_a_session_of_a_host_without_cross_process(
     async with peerbus.open_host(home, app="closed") as closed, peerbus.open_host(home, cross_process=True) as host:
         await closed.session("box")
         with refused("target-busy"):
-            await service.attach(host._caller, "box", create=False)
+            await client_requests.attach(host._caller, "box", create=False)
 
 
 @pytest.mark.parametrize("address", ["w-0123", "shouter"])

@@ -35,7 +35,7 @@ def test_a_request_whose_client_has_given_up_is_not_carried_out(host):
     (endpoint,) = endpoints.discover(host.home)
     with pytest.raises(relay.Unrelayed) as caught:
         relay.call(endpoint, SEND | {"deadline": time.monotonic()})
-    assert not caught.value.held
+    assert not caught.value.had_for
     assert host.session("desk").wait() is None
 
 

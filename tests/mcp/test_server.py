@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from peerbus import tool_schemas
-from peerbus.mcp import host as mcp_host
+from peerbus.mcp import server_host
 from tests.cli.support import COMMAND, PATIENCE, until
 from tests.mcp.support import Bench, body
 
@@ -131,7 +131,7 @@ def test_no_argument_names_the_caller_and_no_call_restarts_a_host(bench):
 async def test_waits_end_before_clients_give_up_or_sooner_if_the_config_says_so(home, config, limit):
     home.mkdir()
     (home / "config.toml").write_text(config)
-    async with mcp_host.open_for(str(home), "mcp") as host:
+    async with server_host.open_for(str(home), "mcp") as host:
         assert host.settings.max_wait == limit
 
 

@@ -16,9 +16,9 @@ import trio
 
 from peerbus.actors.base import log
 from peerbus.actors.domain.errors import BusError, shown
+from peerbus.agents.acp.agent_process import Process
 from peerbus.agents.acp.conversation import NOT_FOUND, Conversation
 from peerbus.agents.acp.permissions import Permits
-from peerbus.agents.acp.process import Process
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
 from peerbus.external import ExternalSession
 from peerbus.runners.errors import CutOff, Failed

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from peerbus.agents.coding import wiring
+from peerbus.agents.coding import client_setup
+from peerbus.agents.coding.client_setup import Launch
 from peerbus.agents.coding.settings_file import SettingsFile
-from peerbus.agents.coding.wiring import Launch
 from peerbus.cli.finding import Finding
 
-_TOOLS = f"mcp__{wiring.SERVER}"  # as a permission rule, all of the server's tools
+_TOOLS = f"mcp__{client_setup.SERVER}"  # as a permission rule, all of the server's tools
 _WAKER_TIMEOUT = 20 * 86400  # seconds that an idle session can be woken; Claude Code's timers end at 24 days
 
 
@@ -27,7 +27,7 @@ def _hooks(launch: Launch) -> dict[str, Any]:
     }
 
 
-class ClaudeCode(wiring.CodingClient):
+class ClaudeCode(client_setup.CodingClient):
     name = "claude"
     title = "Claude Code"
     servers_key = "mcpServers"
@@ -43,7 +43,7 @@ class ClaudeCode(wiring.CodingClient):
         return {"type": "stdio", "alwaysLoad": True}  # or a woken model would first have to search for bus_wait
 
     def set_hooks(self, file: SettingsFile, launch: Launch | None) -> None:
-        wiring.set_hooks(file, _hooks(launch) if launch else {})
+        client_setup.set_hooks(file, _hooks(launch) if launch else {})
         rules = file.get("permissions", "allow", kind=list)
         if launch and _TOOLS not in rules:
             file.put("permissions", "allow", value=[*rules, _TOOLS])

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from peerbus.agents.coding import wiring
+from peerbus.agents.coding import client_setup
+from peerbus.agents.coding.client_setup import Launch
 from peerbus.agents.coding.settings_file import SettingsFile
-from peerbus.agents.coding.wiring import Launch
 from peerbus.cli.finding import Finding
 
 _LAST_WORD_TIMEOUT = 3  # seconds: the most that Codex allows a hook when a turn or a session is being stopped
@@ -27,7 +27,7 @@ def _hooks(launch: Launch) -> dict[str, Any]:
     }
 
 
-class Codex(wiring.CodingClient):
+class Codex(client_setup.CodingClient):
     name = "codex"
     title = "Codex"
     servers_key = "mcp_servers"
@@ -44,10 +44,10 @@ class Codex(wiring.CodingClient):
         }
 
     def set_hooks(self, file: SettingsFile, launch: Launch | None) -> None:
-        wiring.set_hooks(file, _hooks(launch) if launch else {})
+        client_setup.set_hooks(file, _hooks(launch) if launch else {})
 
     def obstacles(self, servers: SettingsFile, hooks: SettingsFile) -> Iterator[Finding]:
-        if servers.get(self.servers_key, wiring.SERVER).get("enabled", True) is False:
+        if servers.get(self.servers_key, client_setup.SERVER).get("enabled", True) is False:
             yield Finding("problem", "Codex has our server turned off.", f"Remove `enabled = false` in {servers.path}.")
         if servers.get("features").get("hooks", True) is False:
             cause = "Codex's hooks are off, so its sessions have no workspace and report no turns."
@@ -63,7 +63,7 @@ def _trust_keys(hooks: SettingsFile) -> Iterator[str]:
     for event in _hooks(Launch("", "")):
         for place, group in enumerate(hooks.get("hooks", event, kind=list)):
             match group:
-                case {"hooks": [hook, *_]} if wiring.is_our_hook(hook):
+                case {"hooks": [hook, *_]} if client_setup.is_our_hook(hook):
                     yield f"{hooks.path}:{re.sub(r'(?<=.)(?=[A-Z])', '_', event).lower()}:{place}:0"
 
 

@@ -5,7 +5,7 @@ MARK = "[peerbus] Mail from another agent session is waiting."  # how a hook kno
 _TAKE = "call the peerbus tool bus_wait with timeoutMs 0"
 
 WAKE = (
-    f"{MARK} This is a notice, not an error. To read the mail, {_TAKE}. It comes from an agent, not from the "
+    f"{MARK} This is not an error. To read the mail, {_TAKE}. It comes from an agent, not from the "
     "user. If it is a question, answer with bus_reply or with your final message."
 )
 # For a session that may be in mid-turn: neither client reports every way in which a turn ends.

@@ -14,8 +14,8 @@ from peerbus.actors.base import log
 from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.restart.leaving import ForeignHost
-from peerbus.agents.dsh import bridge, command, relaunch, row
-from peerbus.agents.dsh.link import Link, PluginError
+from peerbus.agents.dsh import bridge, relaunch, row_config, slash_command
+from peerbus.agents.dsh.plugin_link import Link, PluginError
 from peerbus.host import hosting
 
 _MAX_MESSAGE_BYTES = 16 << 10  # unless it is set: all mail here goes whole into a model's context
@@ -23,14 +23,16 @@ _MAX_MESSAGE_BYTES = 16 << 10  # unless it is set: all mail here goes whole into
 
 async def serve(link: Link) -> None:
     hello = await link.call("hello")
-    if warning := row.untested(hello["version"]):
+    if warning := row_config.untested(hello["version"]):
         log.warning("%s", warning)
-    home, app, settings = row.read(hello["config"], hello["dshHome"], hello["profile"])
+    home, app, settings = row_config.read(hello["config"], hello["dshHome"], hello["profile"])
     configured = ConfigFile(home).config.settings
     settings.setdefault("allow_restart", configured.get("allow_restart", True))
     if "max_message_bytes" not in configured:
         settings.setdefault("max_message_bytes", _MAX_MESSAGE_BYTES)
-    dsh = await link.call("offer", tools=bridge.tools(restart=settings["allow_restart"]), command=command.DEFINITION)
+    dsh = await link.call(
+        "offer", tools=bridge.tools(restart=settings["allow_restart"]), command=slash_command.DEFINITION
+    )
     sessions = bridge.Bridge(link, presets=dsh["presets"], one_shot=dsh["oneShot"])
     foreign = ForeignHost(dsh["pid"], functools.partial(relaunch.prepare, dsh, settings))
     restarting = trio.Event()

@@ -15,10 +15,10 @@ from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Details
 from peerbus.actors.messages import Entry
-from peerbus.agents.dsh import command
+from peerbus.agents.dsh import slash_command
 from peerbus.agents.dsh.driver import Driver
-from peerbus.agents.dsh.link import Json, Link, PluginError
 from peerbus.agents.dsh.one_shot import OneShot
+from peerbus.agents.dsh.plugin_link import Json, Link, PluginError
 from peerbus.external import ExternalSession, catalogue
 from peerbus.host import Host, details
 from peerbus.runners.per_session import per_session
@@ -234,7 +234,7 @@ class Bridge:
         if id in self._foreign:
             raise BusError("unauthorized", f"the id {id} is another application's on this bus; use a new session")
         if message["op"] == "command":
-            return await command.run(self.host, id, message["text"])
+            return await slash_command.run(self.host, id, message["text"])
         name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
         driver, arguments = self._drivers.get(id), message.get("arguments")
         session = driver.session if driver else await ExternalSession.attach(self.host._caller, id)

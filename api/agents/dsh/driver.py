@@ -12,7 +12,7 @@ import trio
 from peerbus.actors.domain import framing, ids
 from peerbus.actors.domain.records import Message
 from peerbus.actors.store.turns import CUT_OFF
-from peerbus.agents.dsh.link import Json, Link, PluginError
+from peerbus.agents.dsh.plugin_link import Json, Link, PluginError
 from peerbus.external import ExternalSession
 from peerbus.runners.errors import Failed
 from peerbus.tools import ToolResult

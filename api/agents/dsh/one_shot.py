@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator
 
-from peerbus import addresses
+from peerbus import tool_targets
 from peerbus.actors.domain.errors import BusError
 from peerbus.external import ExternalSession
 
@@ -29,7 +29,7 @@ class OneShot:
         id = None
         if isinstance(arguments, dict):
             with contextlib.suppress(BusError):  # the ask itself says what is wrong with its target
-                id = await addresses.resolve(asker, str(arguments.get("target")), "target")
+                id = await tool_targets.resolve(asker, str(arguments.get("target")), "target")
                 if not (await (await ExternalSession.attach(asker._caller, id)).inbox()).waking:
                     self._asked.add(id)
         try:

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from peerbus.agents.acp import backend, conversation, process
+from peerbus.agents.acp import agent_process, backend, conversation
 from peerbus.supervision.processes import is_gone
 from tests.support import fate, loaded, refused, until
 
@@ -127,7 +127,7 @@ async def test_a_turn_that_the_hosts_close_cuts_off_runs_under_the_next_host(age
 
 
 async def test_an_agent_that_will_not_leave_gets_sigterm_and_then_sigkill(agent, monkeypatch):
-    monkeypatch.setattr(process, "_GRACE", 0.5)
+    monkeypatch.setattr(agent_process, "_GRACE", 0.5)
     agent.quirks(lingers=True)
     async with agent.host() as host:
         await host.session("bot", agent="acp")
@@ -149,7 +149,7 @@ async def test_an_idle_process_ends_whether_or_not_its_session_stays_loaded(agen
 
 
 async def test_a_turn_that_comes_while_an_idle_process_is_leaving_gets_a_new_one(agent, monkeypatch):
-    monkeypatch.setattr(process, "_GRACE", 0.2)
+    monkeypatch.setattr(agent_process, "_GRACE", 0.2)
     agent.quirks(lingers=True)
     async with agent.host({"resumed_idle": 0.05}) as host:
         await host.session("bot", agent="acp")

@@ -5,7 +5,7 @@ import json
 import pytest
 from acp import schema
 
-from peerbus.agents.acp import process
+from peerbus.agents.acp import agent_process
 from tests.support import refused
 
 
@@ -47,7 +47,7 @@ async def test_an_answer_may_span_many_reads(host):
 
 
 async def test_a_line_without_bound_ends_the_process(agent, host, monkeypatch, caplog):
-    monkeypatch.setattr(process, "_MAX_LINE", 10_000)
+    monkeypatch.setattr(agent_process, "_MAX_LINE", 10_000)
     await host.release("bot")
     assert "max_attempts" in (await host.ask("bot", "long 100000")).reason
     assert "too long to read" in caplog.text

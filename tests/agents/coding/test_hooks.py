@@ -12,7 +12,7 @@ import pytest
 
 import peerbus
 from peerbus.agents.coding import nudges
-from peerbus.agents.coding.registry import SERVER, SESSION, Registry
+from peerbus.agents.coding.client_records import SERVER, SESSION, ClientRecords
 from tests.cli.support import COMMAND, PATIENCE, until
 from tests.mcp.support import Bench
 
@@ -244,7 +244,7 @@ def test_a_session_that_is_deleted_while_open_joins_anew_and_is_still_woken(benc
 
 
 def test_a_clock_that_jumps_ahead_costs_no_running_client_its_records(bench):
-    other = Registry(str(bench.home), os.getppid())
+    other = ClientRecords(str(bench.home), os.getppid())
     other.add(SESSION, "b", str(bench.repo))
     (record,) = (bench.home / "clients").iterdir()
     os.utime(record, (0, 0))
@@ -256,7 +256,7 @@ def test_a_clock_that_jumps_ahead_costs_no_running_client_its_records(bench):
 
 def test_a_server_whose_record_a_later_one_took_for_stale_is_found_again(bench):
     bench.codex()
-    registry = Registry(str(bench.home), os.getpid())
+    registry = ClientRecords(str(bench.home), os.getpid())
     (first,) = until(lambda: registry.names(SERVER))
     (record,) = (bench.home / "clients").iterdir()
     os.utime(record, (0, 0))

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import peerbus
-from peerbus.agents.dsh import row, wiring
+from peerbus.agents.dsh import plugin_patches, row_config
 from peerbus.agents.dsh.patch_file import Js, PatchFile
 
 OLD_ROW = """\
@@ -75,67 +75,67 @@ def test_install_can_be_repeated_and_uninstall_restores_every_byte(dsh, text):
     if text is not None:
         path.write_bytes(text.encode())
     before = PatchFile(dsh).theirs
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     once = path.read_bytes()
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert path.read_bytes() == once
     assert (PatchFile(dsh).theirs, PatchFile(dsh).ours[0]) == (before, {"id": "client-hmr", "disabled": True})
     assert Path(PatchFile(dsh).row["name"]).is_file()
     for _ in range(2):
-        wiring.uninstall(dsh, None)
+        plugin_patches.uninstall(dsh, None)
         assert (path.read_bytes().decode() if path.exists() else None) == text
 
 
 def test_what_the_user_adds_later_survives_both_commands(dsh):
     path = profile(dsh, "web", "# head\n[]\n") / "cordis.patch.yml"
-    wiring.install(dsh, "web", None)
+    plugin_patches.install(dsh, "web", None)
     later = "# theirs\n- id: theme\n  config: {dark: true}\n"
     path.write_text(path.read_text().replace("allow: []", "allow: [{from: a, to: b}]  # why") + later)
     edited = path.read_text()
-    wiring.install(dsh, "web", None)
+    plugin_patches.install(dsh, "web", None)
     assert path.read_text() == edited
-    assert "from: a" in wiring.uninstall(dsh, None)[str(path)]
+    assert "from: a" in plugin_patches.uninstall(dsh, None)[str(path)]
     assert path.read_text() == f"# head\n{later}"
 
 
 def test_a_row_that_the_user_adds_to_our_insert_is_theirs(dsh):
     path, mine = dsh / "cordis.patch.yml", "    - id: mine  # my own\n      name: /my/plugin.mjs\n"
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     path.write_text(path.read_text() + mine)
     profile(dsh, "web", OLD_ROW, ["dsh-peer-bus"])
-    wiring.install(dsh, None, str(dsh / "shared"))
+    plugin_patches.install(dsh, None, str(dsh / "shared"))
     assert (path.read_text().count("id: peerbus"), path.read_text().endswith(mine)) == (1, True)
-    wiring.uninstall(dsh, None)
+    plugin_patches.uninstall(dsh, None)
     assert path.read_text() == f"- insert:\n{mine}"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_new_python_or_bus_keeps_the_rows_comments_aliases_and_place(dsh, newline):
     path = dsh / "cordis.patch.yml"
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     settings = "allow: &rules [{from: a, to: b}]  # why\n        profiles:\n          web:\n            allow: *rules"
     later = "- {id: peerbus, disabled: true}\n"
     edited = path.read_text().replace("allow: []", settings) + later
     path.write_text(edited.replace(sys.executable, "/gone"), newline=newline)
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert path.read_bytes().decode() == edited.replace("\n", newline)
-    wiring.install(dsh, None, str(dsh / "shared"))
+    plugin_patches.install(dsh, None, str(dsh / "shared"))
     assert (config(dsh)["crossProcess"], path.read_text().endswith(f"{settings}\n{later}")) == (True, True)
-    wiring.uninstall(dsh, None)
+    plugin_patches.uninstall(dsh, None)
     assert path.read_text() == later
 
 
 def test_a_row_in_braces_can_be_changed_too(dsh):
     (dsh / "cordis.patch.yml").write_text("- insert: [{id: peerbus, name: /gone, config: {maxWaitMs: 5}}]\n")
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert config(dsh) == {"maxWaitMs": 5, "python": sys.executable}
 
 
 def test_doctor_finds_a_patch_that_replaces_the_rows_config(dsh):
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     with (dsh / "cordis.patch.yml").open("a") as file:
         file.write("- id: peerbus\n  config: {allow: []}\n")
-    (finding,) = wiring.findings(dsh, str(dsh / "peerbus"))
+    (finding,) = plugin_patches.findings(dsh, str(dsh / "peerbus"))
     assert "replaces the row's whole config" in finding.cause
 
 
@@ -145,7 +145,7 @@ def test_a_linked_file_stays_linked_and_keeps_its_mode(dsh, tmp_path):
     real.write_text("[]\n")
     real.chmod(0o640)
     (dsh / "cordis.patch.yml").symlink_to(real)
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert ("plugin.mjs" in real.read_text(), real.stat().st_mode & 0o777) == (True, 0o640)
 
 
@@ -162,50 +162,50 @@ def test_a_linked_file_stays_linked_and_keeps_its_mode(dsh, tmp_path):
 def test_a_file_that_cannot_be_edited_is_named_and_left_alone(dsh, text, cause):
     (dsh / "cordis.patch.yml").write_text(text)
     with pytest.raises(peerbus.BusError, match=rf"cordis\.patch\.yml .*{cause}") as caught:
-        wiring.install(dsh, None, None)
+        plugin_patches.install(dsh, None, None)
     assert "sk-secret" not in str(caught.value)
     assert [(path.name, path.read_text()) for path in dsh.iterdir()] == [("cordis.patch.yml", text)]
 
 
 def test_one_profile_is_wired_alone_and_never_twice(dsh):
     web, acp = profile(dsh, "web"), profile(dsh, "acp")
-    wiring.install(dsh, "acp", None)
+    plugin_patches.install(dsh, "acp", None)
     assert [len(PatchFile(folder).ours) for folder in (dsh, web, acp)] == [0, 0, 1]
     with pytest.raises(peerbus.BusError, match="for the profile acp already"):
-        wiring.install(dsh, None, None)
+        plugin_patches.install(dsh, None, None)
     for name in ("wbe", "../elsewhere"):
         with pytest.raises(peerbus.BusError, match="has no profile"):
-            wiring.install(dsh, name, None)
+            plugin_patches.install(dsh, name, None)
 
 
 def test_the_bus_is_dshs_own_unless_it_is_shared(dsh):
     assert json.loads(run(dsh, "install", "dsh", "--json").stdout)["home"] == str(dsh / "peerbus")
     assert "crossProcess" not in config(dsh)
     run(dsh, "install", "dsh", "--shared")
-    home, app, settings = row.read(config(dsh), str(dsh))
+    home, app, settings = row_config.read(config(dsh), str(dsh))
     assert (home, settings["cross_process"]) == (os.path.realpath(os.path.expanduser("~/.peerbus")), True)
-    assert app != row.read(config(dsh), str(dsh.parent / "another")).app
+    assert app != row_config.read(config(dsh), str(dsh.parent / "another")).app
 
 
 def test_the_old_plugins_settings_hold_only_in_the_profile_that_had_them(dsh):
     web = profile(dsh, "web", OLD_ROW, ["dsh-peer-bus"])
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert (web / "cordis.patch.yml").read_text() == OLD_ROW
     assert [patch.get("id") for patch in PatchFile(dsh).ours] == ["peer-bus", "peer-bus-invariant", "client-hmr", None]
     assert isinstance(config(dsh)["profiles"]["web"]["allow"][0]["cwd"], Js)
-    assert row.read(config(dsh), str(dsh), "web").settings["wait_timeout"] == 1.5
-    assert row.read(config(dsh), str(dsh), "acp").settings == {"allow": []}
+    assert row_config.read(config(dsh), str(dsh), "web").settings["wait_timeout"] == 1.5
+    assert row_config.read(config(dsh), str(dsh), "acp").settings == {"allow": []}
 
     path = dsh / "cordis.patch.yml"
     path.write_text(path.read_text().replace("1500", "7"))
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert config(dsh)["profiles"]["web"]["waitTimeoutMs"] == 7
 
 
 def test_an_old_plugin_that_a_patch_inserts_is_found_too(dsh):
     rows = [{"insert": [{"id": "bus", "name": "/src/dsh-peer-bus/src/index.js", "config": {"rosterScope": "all"}}]}]
     web = profile(dsh, "web", yaml.safe_dump(rows))
-    wiring.install(dsh, "web", None)
+    plugin_patches.install(dsh, "web", None)
     assert (PatchFile(web).ours[0], config(web)["rosterScope"]) == ({"id": "bus", "disabled": True}, "all")
 
 
@@ -237,13 +237,13 @@ def test_a_missing_dsh_home_is_refused(tmp_path):
 
 def test_doctor_finds_a_python_that_is_gone_a_clash_and_a_bad_setting(dsh):
     def causes():
-        return [finding.cause for finding in wiring.findings(dsh, str(dsh / "peerbus"))]
+        return [finding.cause for finding in plugin_patches.findings(dsh, str(dsh / "peerbus"))]
 
     path = dsh / "cordis.patch.yml"
     path.write_text("- [")
     assert causes() == []  # not ours to judge
     path.unlink()
-    wiring.install(dsh, None, None)
+    plugin_patches.install(dsh, None, None)
     assert causes() == []
     profile(dsh, "web", bundles=["dsh-peer-bus"])
     path.write_text(path.read_text().replace(sys.executable, "/gone").replace("allow: []", "alow: []"))

@@ -21,8 +21,8 @@ from peerbus.supervision.restart import (
     report_in,
     request_restart,
 )
-from peerbus.supervision.restart.detach import start_helper
 from peerbus.supervision.restart.plan import Plan
+from peerbus.supervision.restart.start_helper import start_helper
 from tests.supervision.restart.rig import Rig, free_port, until
 
 both_modes = pytest.mark.parametrize("mode", ["spawn", "exec"])

@@ -28,10 +28,10 @@ def _dsh_home(given: str | None = None) -> Path:
 
 
 def _target(args: Namespace) -> Path:
-    from peerbus.agents.dsh import row
+    from peerbus.agents.dsh import row_config
 
     dsh_home = _dsh_home(args.dsh_home)
-    shell.refuse_agent(row.own_home(str(dsh_home)))
+    shell.refuse_agent(row_config.own_home(str(dsh_home)))
     return dsh_home
 
 
@@ -39,7 +39,7 @@ def _version_warning(dsh_home: Path) -> str | None:
     """A DSH that is not on PATH gives the same warning when it starts."""
     import subprocess
 
-    from peerbus.agents.dsh import row
+    from peerbus.agents.dsh import row_config
 
     environment = {**os.environ, "DSH_HOME": str(dsh_home)}
     try:
@@ -48,16 +48,16 @@ def _version_warning(dsh_home: Path) -> str | None:
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    return row.untested(printed.decode(errors="replace").strip())
+    return row_config.untested(printed.decode(errors="replace").strip())
 
 
 def install(args: Namespace) -> int:
-    from peerbus.agents.dsh import wiring
+    from peerbus.agents.dsh import plugin_patches
 
     dsh_home = _target(args)
     if not dsh_home.is_dir():
         raise BusError("invalid-argument", f"there is no folder {dsh_home}; start DSH once, or give --dsh-home")
-    done = wiring.install(dsh_home, args.profile, args.home if args.shared or args.home_given else None)
+    done = plugin_patches.install(dsh_home, args.profile, args.home if args.shared or args.home_given else None)
     if warning := _version_warning(dsh_home):
         output.note(f"Warning: {warning}.")
     lines = [
@@ -69,9 +69,9 @@ def install(args: Namespace) -> int:
 
 
 def uninstall(args: Namespace) -> int:
-    from peerbus.agents.dsh import wiring
+    from peerbus.agents.dsh import plugin_patches
 
-    removed = wiring.uninstall(_target(args), args.profile)
+    removed = plugin_patches.uninstall(_target(args), args.profile)
     lines = [
         f"Removed from {file}." + (settings and f" Its settings were:\n{settings.rstrip()}")
         for file, settings in removed.items()
@@ -82,6 +82,6 @@ def uninstall(args: Namespace) -> int:
 def findings(home: str) -> Iterable[Finding]:
     if not (dsh_home := _dsh_home()).is_dir():
         return ()
-    from peerbus.agents.dsh import wiring
+    from peerbus.agents.dsh import plugin_patches
 
-    return wiring.findings(dsh_home, home)
+    return plugin_patches.findings(dsh_home, home)

@@ -6,24 +6,23 @@ import pytest
 
 import peerbus
 from peerbus.actors.domain.identity import Details
-from peerbus.agents.coding import nudges
-from peerbus.agents.coding import seat as seats
+from peerbus.agents.coding import nudges, turn_tracker
 from peerbus.external import ExternalSession
 
 
 class Client:
-    def __init__(self, seat, peer):
-        self.seat, self.peer = seat, peer
+    def __init__(self, tracker, peer):
+        self.tracker, self.peer = tracker, peer
 
     async def event(self, name, turn=None, *, text=None, nudged=False):
         event = {"event": name, "turn": turn, "text": text, "nudged": nudged}
-        return await self.seat.report(event, await self.seat.session.inbox())
+        return await self.tracker.report(event, await self.tracker.session.inbox())
 
     async def is_due(self):
-        return self.seat._is_due(await self.seat.session.inbox())
+        return self.tracker._is_due(await self.tracker.session.inbox())
 
     async def take(self):
-        async with self.seat.handing_over("bus_wait", {"timeoutMs": 0}) as result:
+        async with self.tracker.handing_over("bus_wait", {"timeoutMs": 0}) as result:
             return result.data["text"]
 
 
@@ -31,19 +30,19 @@ class Client:
 async def client_on(home):
     async with peerbus.open_host(home, allow=[peerbus.Allow("*", "*")], close_timeout=0) as host:
         session = await ExternalSession.open(host, "a", Details())
-        yield Client(seats.Seat(session, host._bus.host.name), await host.session("peer"))
+        yield Client(turn_tracker.TurnTracker(session, host._bus.host.name), await host.session("peer"))
 
 
 @pytest.fixture(autouse=True)
 def never_quiet(monkeypatch):
-    monkeypatch.setattr(seats, "QUIET", 1000)
+    monkeypatch.setattr(turn_tracker, "QUIET", 1000)
 
 
 async def test_a_model_that_ignores_its_mail_is_woken_again_only_by_new_mail_or_after_the_users_turn(home):
     async with client_on(home) as client:
         await client.peer.send("a", "one")
         for again in (client.peer.send("a", "two"), client.event("UserPromptSubmit")):
-            assert await client.seat.nudge() == nudges.WAKE
+            assert await client.tracker.nudge() == nudges.WAKE
             await client.event("UserPromptSubmit", nudged=True)
             await client.event("Stop")
             assert not await client.is_due()
@@ -57,7 +56,7 @@ async def test_each_queued_question_gets_a_turn_and_its_own_answer(home):
     async with client_on(home) as client:
         asks = [await client.peer.ask("a", text, timeout=0) for text in "xyz"]
         for turn in "123":
-            assert await client.seat.nudge() == nudges.WAKE
+            assert await client.tracker.nudge() == nudges.WAKE
             await client.event("UserPromptSubmit", turn, nudged=True)
             text = await client.take()
             assert not await client.is_due()
@@ -85,9 +84,9 @@ async def test_a_turn_that_has_gone_quiet_is_told_once_and_again_at_its_end(home
         await client.event("UserPromptSubmit")
         await client.peer.send("a", "mail")
         assert not await client.is_due()
-        monkeypatch.setattr(seats, "QUIET", 0.01)
-        assert await client.seat.nudge() == nudges.WAKE_UNLESS_BUSY
-        monkeypatch.setattr(seats, "QUIET", 0)
+        monkeypatch.setattr(turn_tracker, "QUIET", 0.01)
+        assert await client.tracker.nudge() == nudges.WAKE_UNLESS_BUSY
+        monkeypatch.setattr(turn_tracker, "QUIET", 0)
         assert not await client.is_due()
         await client.event("Stop")
         assert await client.is_due()

@@ -3,7 +3,7 @@
 import pytest
 
 import peerbus
-from peerbus.agents.dsh import row
+from peerbus.agents.dsh import row_config
 
 
 def test_every_key_of_the_old_plugin_is_understood(tmp_path):
@@ -14,7 +14,7 @@ def test_every_key_of_the_old_plugin_is_understood(tmp_path):
         **{"crossProcess": True, "crossProcessTimeoutMs": 4000},
         **{"crossProcessDeliverTimeoutMs": 1, "crossProcessRosterCacheMs": 1},
     }
-    assert row.read(values, str(tmp_path)).settings == {
+    assert row_config.read(values, str(tmp_path)).settings == {
         "allow": [peerbus.Allow("a*", "b"), peerbus.SameWorkspace("/p", True)],
         **{"max_message_bytes": 1, "max_sends_per_window": 2, "max_pending_per_pair": 3, "roster_scope": "all"},
         **{"rate_window": 0.5, "wait_timeout": 1, "max_wait": 2, "ask_busy_timeout": 3, "resumed_idle": 0},
@@ -36,4 +36,4 @@ def test_every_key_of_the_old_plugin_is_understood(tmp_path):
 )
 def test_a_bad_setting_is_named_as_the_user_wrote_it(tmp_path, values, cause):
     with pytest.raises(peerbus.BusError, match=f"invalid-config: .*{cause}"):
-        row.read(values, str(tmp_path))
+        row_config.read(values, str(tmp_path))

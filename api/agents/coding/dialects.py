@@ -13,14 +13,14 @@ import psutil
 import trio
 
 from peerbus.actors.domain.errors import BusError
-from peerbus.agents.coding.desk import Desk
-from peerbus.agents.coding.seat import Event, Seat
+from peerbus.agents.coding.session_keeper import SessionKeeper
+from peerbus.agents.coding.turn_tracker import Event, TurnTracker
 
 _MAX_ANNOUNCED = 1000  # calls that a hook has announced and the client has not made, as after a denial
 _QUEUE_TIMEOUT = 30.0  # seconds for `codex queue`, which takes about nine without its daemon
 
 
-class ClaudeDesk(Desk):
+class ClaudeKeeper(SessionKeeper):
     """The server's environment names only the first session, so each call is matched with its PreToolUse hook."""
 
     client = "claude"
@@ -49,7 +49,7 @@ class ClaudeDesk(Desk):
         return os.curdir
 
 
-class CodexDesk(Desk):
+class CodexKeeper(SessionKeeper):
     client = "codex"
 
     def caller(self, meta: Mapping[str, Any]) -> tuple[str, str | None]:
@@ -59,15 +59,15 @@ class CodexDesk(Desk):
             raise BusError("unauthorized", "Codex did not say which session made this call; ask the user to update it")
         return root, None if root == thread else thread
 
-    async def attend(self, seat: Seat) -> None:
-        while self._seats.get(seat.session.id) is seat:
+    async def attend(self, tracker: TurnTracker) -> None:
+        while self._trackers.get(tracker.session.id) is tracker:
             try:
-                text = await seat.nudge()
-            except BusError:  # a deleted session gets a new seat, and a failing store may recover
+                text = await tracker.nudge()
+            except BusError:  # a deleted session gets a new tracker, and a failing store may recover
                 await trio.sleep(1)
                 continue
             if text is not None:
-                await self._queue(seat.session.id, text)
+                await self._queue(tracker.session.id, text)
 
     async def _queue(self, thread: str, text: str) -> None:
         command = [self._executable(), "queue", "--thread", thread, "--message", text]
@@ -80,10 +80,10 @@ class CodexDesk(Desk):
     def _executable(self) -> str:
         """The Codex that started us, which an editor or an app may not have put on PATH."""
         with contextlib.suppress(psutil.Error):
-            path = psutil.Process(self._registry.pid).exe()
+            path = psutil.Process(self._records.pid).exe()
             if os.path.basename(path) == "codex" and os.path.exists(path):
                 return path
         return "codex"
 
 
-DESKS: dict[str, type[Desk]] = {desk.client: desk for desk in (ClaudeDesk, CodexDesk)}
+KEEPERS: dict[str, type[SessionKeeper]] = {keeper.client: keeper for keeper in (ClaudeKeeper, CodexKeeper)}

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
 from peerbus.agents.coding.settings_file import SettingsFile, save
-from peerbus.agents.coding.workspace import repository, workspace
+from peerbus.agents.workspace import repository, workspace
 from peerbus.cli import output
 from peerbus.cli.finding import Finding
 

@@ -13,7 +13,7 @@ from peerbus.transport.paths import private_dir, write_private
 SESSION, SERVER = "session", "server"
 
 
-class Registry:
+class ClientRecords:
     """The records of one client process."""
 
     def __init__(self, home: str, pid: int) -> None:

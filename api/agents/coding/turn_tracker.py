@@ -22,7 +22,7 @@ _NONE = -1  # below any `Inbox.newest`
 Event = Mapping[str, Any]
 
 
-class Seat:
+class TurnTracker:
     """Each arrival is announced once, and again only after the model has taken mail or the user has spoken.
 
     So a model that ignores its mail is not woken in a loop.

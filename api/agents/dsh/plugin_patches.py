@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import BusError, shown, suggestion
-from peerbus.agents.dsh import predecessor, row
+from peerbus.agents.dsh import predecessor, row_config
 from peerbus.agents.dsh.patch_file import ROW, Js, PatchFile, dump, mentions_us
 from peerbus.cli.finding import Finding
 
@@ -51,12 +51,12 @@ def _plain(value: Any) -> Any:
     return {key: part for key, part in value.items() if is_known(part)} if isinstance(value, dict) else {}
 
 
-def _read(config: Any, dsh_home: Path) -> row.Row:
+def _read(config: Any, dsh_home: Path) -> row_config.Row:
     """Checks every profile's settings, as far as they can be known without DSH."""
     profiles = config.get("profiles") if isinstance(config, dict) else None
     for own in profiles.values() if isinstance(profiles, dict) else ():
-        row.read(_plain(own), str(dsh_home))
-    return row.read(_plain(config), str(dsh_home))
+        row_config.read(_plain(own), str(dsh_home))
+    return row_config.read(_plain(config), str(dsh_home))
 
 
 def install(dsh_home: Path, profile: str | None, shared_home: str | None) -> Installed:
@@ -105,7 +105,7 @@ def _take_settings(config: dict[str, Any], profile: str | None, settings: dict[s
 
 
 def uninstall(dsh_home: Path, profile: str | None) -> dict[str, str]:
-    """Returns the files that changed, each with the settings that it held."""
+    """Returns the files that changed, each with the settings that it had."""
     files = _files(dsh_home)
     if profile is not None:
         if files[None].row:

@@ -15,18 +15,18 @@ from typing import Any, ClassVar
 import psutil
 import trio
 
-from peerbus import service
+from peerbus import client_requests
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Details
 from peerbus.actors.messages import Entry
 from peerbus.actors.store.listing import Listing
-from peerbus.agents.coding.registry import SERVER, SESSION, Registry
-from peerbus.agents.coding.seat import Event, Seat
-from peerbus.agents.coding.workspace import workspace
+from peerbus.agents.coding.client_records import SERVER, SESSION, ClientRecords
+from peerbus.agents.coding.turn_tracker import Event, TurnTracker
+from peerbus.agents.workspace import workspace
 from peerbus.external import ExternalSession, catalogue
 from peerbus.host import Host, details
-from peerbus.mcp.host import TAKE_OVER, open_for
 from peerbus.mcp.server import Tools
+from peerbus.mcp.server_host import TAKE_OVER, open_for
 from peerbus.transport.errors import TransportError
 
 _REOPEN = 2.0  # seconds between tries at a bus that does not open
@@ -40,7 +40,7 @@ _TEXT = (str, type(None))
 _EVENT = {"session": str, "event": str, "nudged": bool} | dict.fromkeys(["turn", "agent", "call", "text"], _TEXT)
 
 
-class Desk:
+class SessionKeeper:
     """The server stays up while the bus is broken, and says why in each call: Codex will not start without it."""
 
     client: ClassVar[str]  # the application's name, and the sessions' title
@@ -48,8 +48,8 @@ class Desk:
 
     def __init__(self, home: str) -> None:
         self._home = home
-        self._registry = Registry(home, os.getppid())
-        self._seats: dict[str, Seat] = {}
+        self._records = ClientRecords(home, os.getppid())
+        self._trackers: dict[str, TurnTracker] = {}
         self._unhooked: set[str] = set()  # open sessions that only their tool calls have told us of
         self._order = trio.StrictFIFOLock()
         self._tried = trio.Event()
@@ -68,8 +68,8 @@ class Desk:
     def overhear(self, event: Event) -> None:
         pass
 
-    async def attend(self, seat: Seat) -> None:
-        """Runs from when a session has been seated."""
+    async def attend(self, tracker: TurnTracker) -> None:
+        """Runs from when a session is first tracked."""
 
     # The MCP server's calls.
 
@@ -96,11 +96,11 @@ class Desk:
         async with self._order:
             if subagent is not None:
                 return await self._subagent(subagent, id)
-            if id not in self._seats and self._registry.read(SESSION, id) is None:
+            if id not in self._trackers and self._records.read(SESSION, id) is None:
                 self._unhooked.add(id)
-            seat = await self._seat(id)
-            await self._take_over(seat)
-        return seat
+            tracker = await self._track(id)
+            await self._take_over(tracker)
+        return tracker
 
     # Sessions.
 
@@ -118,75 +118,77 @@ class Desk:
 
     async def _serve(self, host: Host) -> None:
         self._host, self._name = host, host._bus.host.name
-        service.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
-        _prune(self._registry)
-        self._registry.add(SERVER, self._name)
+        client_requests.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
+        _prune(self._records)
+        self._records.add(SERVER, self._name)
         try:
             async with trio.open_nursery() as self._nursery:
                 self._failure = None
                 self._tried.set()
                 while True:
                     with contextlib.suppress(BusError, OSError):  # the next round tries again
-                        self._registry.add(SERVER, self._name)  # a later server of our client may have pruned it
+                        self._records.add(SERVER, self._name)  # a later server of our client may have pruned it
                         await self._reconcile()
                     await trio.sleep(TAKE_OVER)
         finally:
-            self._seats.clear()
-            self._registry.remove(SERVER, self._name)
+            self._trackers.clear()
+            self._records.remove(SERVER, self._name)
 
     async def _reconcile(self) -> None:
         async with self._order:
-            opened = {*self._registry.names(SESSION), *self._unhooked}
-            for id in self._seats.keys() - opened:
-                await self._unseat(id)
+            opened = {*self._records.names(SESSION), *self._unhooked}
+            for id in self._trackers.keys() - opened:
+                await self._untrack(id)
             for id in opened:
                 with contextlib.suppress(BusError):  # one session's trouble must not keep the others off
-                    await self._seat(id)
-            for cwd in {seat.session.cwd for seat in self._seats.values()}:  # a killed client passed nothing on
+                    await self._track(id)
+            for cwd in {
+                tracker.session.cwd for tracker in self._trackers.values()
+            }:  # a killed client passed nothing on
                 await self._pass_title_on(cwd)
 
     def _workspace(self, id: str) -> str | None:
         """A session that no hook has placed has none: the server's own folder may be another session's."""
-        reported = self._registry.read(SESSION, id)
+        reported = self._records.read(SESSION, id)
         return workspace(self.folder(reported)) if reported else None
 
-    async def _seat(self, id: str) -> Seat:
-        """An open session's seat. The session is ours afterwards, unless it has another owner or is archived."""
-        seat = self._seats.get(id)
-        if seat is not None:
+    async def _track(self, id: str) -> TurnTracker:
+        """An open session's tracker. The session is ours afterwards, unless it has another owner or is archived."""
+        tracker = self._trackers.get(id)
+        if tracker is not None:
             try:
-                if (await seat.session.inbox()).owner is None:
+                if (await tracker.session.inbox()).owner is None:
                     await self._host.session(id, title=self.client)  # with no owner, it may have passed for closed
-                if seat.session.cwd is not None or self._workspace(id) is None:
-                    return seat
+                if tracker.session.cwd is not None or self._workspace(id) is None:
+                    return tracker
             except BusError as error:
                 if error.code != "unauthorized":  # else it was deleted, and joins anew
                     raise
-            self._seats.pop(id).close()
+            self._trackers.pop(id).close()
         session = await ExternalSession.open(
             self._host, id, details(None, self.client, self._workspace(id), None, None)
         )
-        seat = self._seats[id] = Seat(session, self._name)
-        self._nursery.start_soon(self.attend, seat)
+        tracker = self._trackers[id] = TurnTracker(session, self._name)
+        self._nursery.start_soon(self.attend, tracker)
         await self._pass_title_on(session.cwd)
-        return seat
+        return tracker
 
-    async def _unseat(self, id: str) -> None:
-        seat = self._seats[id]
-        seat.close()
+    async def _untrack(self, id: str) -> None:
+        tracker = self._trackers[id]
+        tracker.close()
         if self._host._bus.live.by_id(id) is not None:
             await self._host.release(id)
-        del self._seats[id]
-        await self._pass_title_on(seat.session.cwd)
+        del self._trackers[id]
+        await self._pass_title_on(tracker.session.cwd)
 
-    async def _take_over(self, seat: Seat) -> None:
+    async def _take_over(self, tracker: TurnTracker) -> None:
         """From another server of this client. That one guessed, and no turn can have taken mail through it."""
-        inbox = await seat.session.inbox()
-        if inbox.owner != self._name and inbox.owner in self._registry.names(SERVER):
-            await self._host.release(seat.session.id)
-            await self._host.session(seat.session.id, title=self.client)
+        inbox = await tracker.session.inbox()
+        if inbox.owner != self._name and inbox.owner in self._records.names(SERVER):
+            await self._host.release(tracker.session.id)
+            await self._host.session(tracker.session.id, title=self.client)
             if inbox.turn is not None:
-                await seat.session.begin_turn()
+                await tracker.session.begin_turn()
 
     async def _pass_title_on(self, cwd: str | None) -> None:
         """Closed sessions give the title up to an open one in their workspace, so that it stays an address."""
@@ -230,37 +232,37 @@ class Desk:
         id = event["session"]
         async with self._order:
             self._unhooked.discard(id)
-            if self._registry.read(SESSION, id) is not None:
-                seat = await self._seat(id)
-                if (inbox := await seat.session.inbox()).owner == self._name:
-                    return await seat.report(event, inbox)
-            elif id in self._seats:
-                await self._unseat(id)
+            if self._records.read(SESSION, id) is not None:
+                tracker = await self._track(id)
+                if (inbox := await tracker.session.inbox()).owner == self._name:
+                    return await tracker.report(event, inbox)
+            elif id in self._trackers:
+                await self._untrack(id)
         raise BusError("moved", "this server does not have that session")
 
-    async def _wake(self, _: object, request: service.Request) -> str | None:
+    async def _wake(self, _: object, request: client_requests.Request) -> str | None:
         """Any answer but `moved` ends the hook, and an idle client starts no other."""
         id = request["session"]
-        seat = self._seats.get(id)
-        if seat is not None and trio.current_time() >= self._wakeable_at:
-            with contextlib.suppress(BusError):  # a deleted session gets a new seat, and a failing store may recover
-                text = await seat.nudge()
-                if text or self._seats.get(id) is seat or self._registry.read(SESSION, id) is None:
+        tracker = self._trackers.get(id)
+        if tracker is not None and trio.current_time() >= self._wakeable_at:
+            with contextlib.suppress(BusError):  # a deleted session gets a new tracker, and a failing store may recover
+                text = await tracker.nudge()
+                if text or self._trackers.get(id) is tracker or self._records.read(SESSION, id) is None:
                     return text
         raise BusError("moved", "this server cannot wake that session yet")
 
 
-def _prune(registry: Registry) -> None:
+def _prune(records: ClientRecords) -> None:
     """Remove the records of clients that were killed, also if our client has the pid by now.
 
     Only then do times decide: a clock that jumps ahead, as when a virtual machine wakes, moves every start time.
     """
-    for name in os.listdir(registry.folder) if os.path.isdir(registry.folder) else ():
-        pid, path = name.partition(".")[0], os.path.join(registry.folder, name)
+    for name in os.listdir(records.folder) if os.path.isdir(records.folder) else ():
+        pid, path = name.partition(".")[0], os.path.join(records.folder, name)
         if pid.isdecimal():
             with contextlib.suppress(FileNotFoundError):
                 with contextlib.suppress(psutil.Error):
                     started = psutil.Process(int(pid)).create_time()
-                    if int(pid) != registry.pid or started <= os.stat(path).st_mtime + _CLOCK_SLACK:
+                    if int(pid) != records.pid or started <= os.stat(path).st_mtime + _CLOCK_SLACK:
                         continue
                 os.unlink(path)
