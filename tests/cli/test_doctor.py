@@ -87,7 +87,9 @@ def test_an_archived_session_and_an_unread_mailbox_are_warnings(cli):
 def test_a_long_turn_is_named_with_whom_it_waits_on(cli, server):
     cli("send", "deputy", "gate")
     cli.until_waiting()
-    cli.sql("UPDATE messages SET settled_at = settled_at - 600 WHERE target_id = 'deputy'")
+    cli.sql(
+        "UPDATE turns SET began_at = began_at - 600 WHERE session = (SELECT serial FROM sessions WHERE id = 'deputy')"
+    )
     (finding,) = findings(cli, 0)
     assert "deputy has been in turn 1 for 10 min, and waits on gated" in finding["cause"]
 
@@ -161,13 +163,25 @@ def test_a_missing_agent_module_is_a_warning(cli):
     ("statement", "cause"),
     [
         ("UPDATE session_data SET state = x'c1'", "unreadable state: worker"),
-        ("UPDATE sessions SET turn = 'many' WHERE id = 'worker'", "wrong type in turn: worker"),
+        ("UPDATE turns SET number = 'many'", "wrong type in number: worker"),
         ("UPDATE sessions SET id = 'a b' WHERE id = 'worker'", "invalid id: a b"),
         ("UPDATE sessions SET title = CAST(x'ff' AS TEXT) WHERE id = 'worker'", "not UTF-8 in title: worker"),
         ("UPDATE messages SET state = 99", "2 rows of messages with an unknown state: m"),
         ("UPDATE messages SET kind = 'poem'", "unknown kind"),
         ("UPDATE messages SET body = CAST(x'41c328' AS TEXT)", "not UTF-8 in body"),
-        ("INSERT OR REPLACE INTO backlog VALUES (1, 2, 5)", "differs from the queue: worker"),
+        ("UPDATE messages SET holder = 4", "unknown state"),
+        ("UPDATE messages SET state = 3, holder = 1, outcome = 0 WHERE target", "a turn that is not open"),
+        ("UPDATE messages SET state = 2, holder = 2, outcome = 0", "a wait that has ended"),
+        ("UPDATE messages SET state = 1, outcome = 0, target = 99", "a target that does not exist"),
+        ("UPDATE turns SET open = 1, host = NULL, lead = 99", "a first message that does not exist: worker"),
+        ("UPDATE turns SET open = 1, host = 'nobody'", "a host that is not on record: worker"),
+        ("UPDATE turns SET session = 99", "a session that does not exist: 99"),
+        (
+            "INSERT INTO waits (session, question, sender_id, id, host) VALUES (1, 0, '', 2, 'x')",
+            "of waits with a host",
+        ),
+        ("UPDATE sessions SET restarting = 1 WHERE id = 'worker'", "a restart that is not on record: worker"),
+        ("INSERT INTO marks VALUES ('a mark', 'many')", "wrong type in value: a mark"),
         ("UPDATE apps SET policy = '[]'", "unreadable rules: default"),
         ("DROP TABLE grants", "grants"),
         ("PRAGMA user_version = 999", "a newer peerbus"),
