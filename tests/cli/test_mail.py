@@ -136,7 +136,7 @@ def test_an_ask_that_may_have_arrived_is_never_reported_as_refused(cli, server):
     cli.configure("broken")
     server.kill()
     answer = json.loads(cli.finish(asking, 3)[0])
-    ((key,),) = cli.sql("SELECT key FROM messages")
+    ((key,),) = cli.sql("SELECT key FROM keys")
     assert answer["status"] == "pending"
     assert f"--key {key}" in answer["note"]
 

@@ -6,7 +6,7 @@ import stat
 import pytest
 import trio
 
-from peerbus.actors.store import database, schema
+from peerbus.actors.store import database, files, schema
 from tests.support import connect, drain, fate, locked, refused, with_settings
 
 DAY = 86400
@@ -61,10 +61,23 @@ async def test_folders_and_files_are_private_whatever_the_umask(home, reopen, ex
         os.umask(umask)
 
 
-@pytest.mark.parametrize(("durability", "synchronous"), [("process", 1), ("power", 2)])
-async def test_durability_decides_whether_each_commit_is_synced(reopen, durability, synchronous):
+@pytest.mark.parametrize(("durability", "synced"), [("process", []), ("power", [1])])
+async def test_durability_decides_whether_a_send_is_synced_before_it_returns(
+    home, reopen, monkeypatch, durability, synced
+):
+    stored_at_each_sync, sync = [], files.sync
+
+    def counting_sync(descriptor):
+        ((count,),) = run_sql(home, "SELECT count(*) FROM messages")
+        sync(descriptor)
+        stored_at_each_sync.append(count)
+
     async with reopen(durability=durability) as host:
-        assert host._bus.db.value("PRAGMA synchronous") == synchronous
+        ann = await host.session("ann")
+        await host.session("bob")
+        monkeypatch.setattr(files, "sync", counting_sync)
+        await ann.send("bob", "hello")
+        assert stored_at_each_sync[-1:] == synced
 
 
 async def test_settled_mail_goes_after_thirty_days_and_open_mail_stays(host, ann, bob, worker, puppet, clock):
