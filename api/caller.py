@@ -38,6 +38,7 @@ class Manner(NamedTuple):
     turn: int | None = None  # the one that it belongs to
     by_model: bool = False  # then the default rate and wait limits bind it
     block: Block | None = None
+    durable: bool = False  # its posts are synced, even if this host's durability is not "power"
 
 
 PLAIN = Manner()
@@ -109,7 +110,7 @@ class Caller:
         body, size = checks.body(text, bus.settings.max_message_bytes)
         key = None if key is None else checks.label(key, "key")
         post = Post(bus.host.ids.next(), who, checks.address(target), body, size, kind, lane, key)
-        post.by_model, post.durable = manner.by_model, bus.settings.durability == "power"
+        post.by_model, post.durable = manner.by_model, manner.durable or bus.settings.durability == "power"
         return post
 
     async def send(
