@@ -7,7 +7,6 @@ another host may do it.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -58,9 +57,15 @@ async def identify(caller: Caller, name: str | None, shell: Sequence[object]) ->
     return own._as_model() if own else await attach(caller, ids.CLI if name is None else name, create=True)
 
 
-def extend(bus: Tree, ops: Ops) -> None:
-    """Have one host answer these as well."""
-    bus.service = functools.partial(handle, bus, ops={**_OPS, **ops})
+def extend(bus: Tree, op: str, run: Callable[[Tree, Request], Awaitable[Any]], fields: Mapping[str, Any]) -> None:
+    """Have one host answer `op` as well."""
+    before = bus.service
+
+    async def service(request: Any) -> Any:
+        is_ours = isinstance(request, dict) and request.get("op") == op
+        return await (handle(bus, request, {op: (run, fields)}) if is_ours else before(request))
+
+    bus.service = service
 
 
 async def handle(bus: Tree, request: Any, ops: Ops | None = None) -> Any:
@@ -84,7 +89,16 @@ async def _acting(bus: Tree, request: Request) -> Session:
     # A host that wakes from a suspension must not act on what its client has settled elsewhere since.
     if request.get("deadline") is not None and time.monotonic() >= request["deadline"]:
         raise BusError("moved", "its client has stopped waiting")
-    return session
+    return session._with(durable=_is_durable(bus))
+
+
+def _is_durable(bus: Tree) -> bool:
+    """A client goes by the config file as it is now, whatever this host was started with."""
+    try:
+        config = bus.config.read()
+    except BusError:  # a broken edit leaves the last good file in force
+        config = bus.config.config
+    return config.settings.get("durability") == "power"
 
 
 def reported(result: ToolResult) -> dict[str, Any]:

@@ -85,7 +85,8 @@ def _ask_id(arguments: Arguments) -> str | None:
     return ask_id
 
 
-def _answer_id(ask_id: str) -> str:
+def answer_id(ask_id: str) -> str:
+    """The message id of the answer to a question."""
     return ids.show(ids.answer_to(ids.parse(ask_id)))
 
 
@@ -177,11 +178,11 @@ async def _ask(session: Session, arguments: Arguments) -> ToolResult:
 
 def answer_result(answer: Answer) -> ToolResult:
     if answer.text is not None:
-        summary = f"{answer.sender} answered:\n{paging.quoted(answer.text, _answer_id(answer.ask_id))}"
+        summary = f"{answer.sender} answered:\n{paging.quoted(answer.text, answer_id(answer.ask_id))}"
     elif answer.status == "pending":
         summary = _sentences(f"No answer from {answer.sender} yet (askId {answer.ask_id}).", answer.note)
     else:
-        reason = paging.quoted(answer.reason or "", _answer_id(answer.ask_id))
+        reason = paging.quoted(answer.reason or "", answer_id(answer.ask_id))
         summary = f"No answer from {answer.sender}: {answer.status}.\n{reason}"
     data = {
         "status": answer.status,
@@ -221,9 +222,9 @@ async def _status(session: Session, arguments: Arguments) -> ToolResult:
     receipt = await session.status(message_id)
     if "offset" in arguments and receipt.status != "unknown" and receipt.text is None:
         # bus_ask gives its question's id, so reading on in a question means reading its answer.
-        answer = await session.status(_answer_id(message_id))
+        answer = await session.status(answer_id(message_id))
         if answer.text is not None:
-            message_id, receipt = _answer_id(message_id), answer
+            message_id, receipt = answer_id(message_id), answer
     summary = _receipt_text(receipt, message_id, arguments.get("offset", 0))
     data = {
         "messageId": message_id,

@@ -24,6 +24,11 @@ def test_the_embedding_script_keeps_its_state_from_one_host_to_the_next():
     assert (result.stdout, result.stderr) == ("refused: denied\nanswered: The total is 42.\n", "")
 
 
+def test_the_toy_adapter_answers_with_its_programs_output():
+    result = subprocess.run([sys.executable, EXAMPLES / "toy_adapter.py"], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("answered in turn 1: HELLO\nanswered in turn 2: AGAIN\n", "")
+
+
 class Web(Rig):
     def __init__(self, root):
         super().__init__(root)

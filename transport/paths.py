@@ -42,14 +42,24 @@ def private_file(path: str) -> None:
         os.chmod(path, 0o600)
 
 
-def write_private(path: str, data: bytes, *, sync: bool = False) -> None:
-    """Replace `path` atomically by a file of mode 0600. With `sync`, the change survives a power cut."""
+def write_private(path: str, data: bytes) -> None:
+    """Replace `path` atomically by a file of mode 0600."""
+    _write(path, data, 0o600, sync=False)
+
+
+def rewrite(path: str, data: bytes) -> None:
+    """Replace another program's file atomically and durably. It keeps its mode and the symbolic links to it."""
+    real = os.path.realpath(path)
+    _write(real, data, stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o600, sync=True)
+
+
+def _write(path: str, data: bytes, mode: int, *, sync: bool) -> None:
     folder = os.path.dirname(path) or os.curdir
     draft = os.path.join(folder, f".{os.urandom(8).hex()}.tmp")
     descriptor = os.open(draft, _CREATE, 0o600)
     try:
         with open(descriptor, "wb") as file:
-            os.chmod(draft, 0o600)
+            os.chmod(draft, mode)
             file.write(data)
             if sync:
                 file.flush()

@@ -13,11 +13,10 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_core import to_json
 from pydantic_graph import End
 
-from peerbus.actors.domain import checks, framing
-from peerbus.actors.domain.errors import shown, suggestion
+from peerbus import Session, Turn
+from peerbus.adapter import checks, prompt
+from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.pydantic_ai_history import HISTORY_BYTES, MAX_HISTORY_BYTES, History
-from peerbus.session import Session
-from peerbus.turn import Turn
 
 _OURS = {"self", "user_prompt", "message_history", "conversation"}  # the arguments of a run that the bus decides
 _SHORTENED_NOTE = "The oldest part of this conversation was dropped to keep it within a size limit."
@@ -68,7 +67,7 @@ def bus_agent(
             async for node in run:
                 # A steer that comes after the last node stays in the inbox, and starts the next turn.
                 if not isinstance(node, End) and (steers := await turn.take_steering()):
-                    run.enqueue(framing.prompt(steers))
+                    run.enqueue(prompt(steers))
         assert run.result is not None
         text = _text(run.result.output)
         if past is not None:

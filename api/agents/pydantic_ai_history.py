@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +22,10 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_core import PydanticSerializationError
 
-from peerbus.actors.base import log
-from peerbus.actors.domain import checks
-from peerbus.turn import Turn
+from peerbus import Turn
+from peerbus.adapter import checks
+
+log = logging.getLogger("peerbus")
 
 HISTORY_BYTES = 512 << 10  # about 100,000 tokens
 MAX_HISTORY_BYTES = checks.MAX_STATE_BYTES - (1 << 20)  # the rest is for the application's own keys

@@ -1,45 +1,39 @@
-"""`peerbus install` and `uninstall`. Each client's wiring is in its adapter."""
+"""`peerbus install` and `uninstall`. What they change in a client is its adapter's to know."""
 
 from __future__ import annotations
 
-import importlib
-from argparse import ArgumentParser, Namespace
+import shlex
+import sys
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
-from typing import Protocol, cast
 
-from peerbus.cli import options
-from peerbus.cli.finding import Finding
+from peerbus.actors.domain.terminal import printable
+from peerbus.adapter import Finding, Installer
+from peerbus.agents.coding.claude import ClaudeCode
+from peerbus.agents.coding.codex import Codex
+from peerbus.agents.dsh.installer import Dsh
+from peerbus.agents.workspace import repository, workspace
+from peerbus.cli import options, output, shell
 
-CLIENTS = {
-    "claude": "peerbus.agents.coding.claude",
-    "codex": "peerbus.agents.coding.codex",
-    "dsh": "peerbus.agents.dsh.installer",
-}
-
-
-class Wiring(Protocol):
-    """What a module of `CLIENTS` provides. Both commands can be repeated, and return an exit code."""
-
-    def arguments(self, parser: ArgumentParser, *, installing: bool) -> None: ...
-
-    def install(self, args: Namespace) -> int: ...
-
-    def uninstall(self, args: Namespace) -> int: ...
-
-    def findings(self, home: str) -> Iterable[Finding]:
-        """For `doctor`: nothing if the client is not wired up."""
-
-
-def _wiring(client: str) -> Wiring:
-    return cast("Wiring", importlib.import_module(CLIENTS[client]))
+CLIENTS: dict[str, Installer] = {"claude": ClaudeCode(), "codex": Codex(), "dsh": Dsh()}
 
 
 def _arguments(parser: ArgumentParser, *, installing: bool) -> None:
     clients = parser.add_subparsers(dest="client", metavar="CLIENT", required=True, help=", ".join(CLIENTS))
-    for client in CLIENTS:
+    for client, installer in CLIENTS.items():
         own = clients.add_parser(client, allow_abbrev=False)
-        _wiring(client).arguments(own, installing=installing)
+        if installing and installer.offers_grant:
+            help = "let the sessions in this repository write to each other (default: ask, on a terminal)"
+            own.add_argument("--grant", action=BooleanOptionalAction, help=help)
+        installer.arguments(own, installing=installing)
         options.add_common(own, reports=True, nested=True)
+
+
+def _installer(args: Namespace) -> Installer:
+    installer = CLIENTS[args.client]
+    if (home := installer.own_home(args)) is not None:
+        shell.refuse_agent(home)
+    return installer
 
 
 def install_arguments(parser: ArgumentParser) -> None:
@@ -54,13 +48,45 @@ def run_install(args: Namespace) -> int:
     """Changes only what peerbus needs in the client's settings, and can be repeated.
     `peerbus install CLIENT --help` has that client's options.
     """
-    return _wiring(args.client).install(args)
+    installer = _installer(args)
+    report = installer.install(args)
+    if report.warning:
+        output.note(f"Warning: {report.warning}.")
+    if not args.json:
+        output.say(report.text)  # before the question about the grant
+    data, advice = report.data, None
+    if installer.offers_grant:
+        folder, advice = _offer_grant(args)
+        data = {**data, "workspace": folder}
+    return output.report(args, data, "\n".join(filter(None, [advice, report.next_step])))
+
+
+def _offer_grant(args: Namespace) -> tuple[str | None, str]:
+    """The workspace, if it has the grant now, and what to tell the user."""
+    from peerbus.actors.store import grants, inspection
+    from peerbus.cli import local
+
+    folder = workspace()
+    with inspection.reading(args.home) as db:
+        granted = grants.opens(grants.workspace_apps(db, folder), None)
+    wanted = args.grant
+    if wanted is None and not granted and not args.json and repository() and sys.stdin.isatty():
+        output.write(f"Let the agent sessions in {printable(folder)} write to each other? [Y/n] ")
+        wanted = sys.stdin.readline().lower() in ("\n", "y\n", "yes\n")
+    if wanted:
+        local.run(args.home, lambda host: host.allow(workspace=folder), create=True)
+    if wanted or granted:
+        return folder, f"The sessions in {folder} may write to each other."
+    home = ["--home", args.home] if args.home_given else []
+    command = shlex.join(["peerbus", "allow", "--workspace", repository() or "DIR", *home])
+    return None, f"To let the sessions in one repository write to each other: {command}"
 
 
 def run_uninstall(args: Namespace) -> int:
     """Takes out what `install` put in. The bus's mail and grants stay."""
-    return _wiring(args.client).uninstall(args)
+    report = _installer(args).uninstall(args)
+    return output.report(args, report.data, report.text)
 
 
 def findings(client: str, home: str) -> Iterable[Finding]:
-    return _wiring(client).findings(home)
+    return CLIENTS[client].findings(home)

@@ -190,8 +190,8 @@ def run_wait(args: Namespace) -> int:
     import trio
 
     from peerbus import client_requests
+    from peerbus.adapter.handover import handing_over
     from peerbus.cli import local
-    from peerbus.handover import handing_over
 
     milliseconds = None if args.timeout is None else args.timeout * 1000
     arguments = {"from": args.sender, "askId": args.ask_id, "timeoutMs": milliseconds}

@@ -21,6 +21,7 @@ from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
+from peerbus.adapter import AdapterHost
 from peerbus.cli import agents, detach, output, serving
 from peerbus.host import Host, open_host
 from peerbus.loops import Loop, loop_for, run_on
@@ -113,16 +114,16 @@ class Server:
 
     def _add_ops(self, host: Host) -> None:
         """Answer `serving.call`."""
-        usual = host._bus.service
 
-        async def service(request: Any) -> Any:
-            if request == {"op": "stop"}:
-                self.shut_down()
-            elif request != {"op": "serving"}:
-                return await usual(request)
+        async def describe(request: object) -> dict[str, Any]:
             return {"pid": os.getpid(), "ready": self._ready and not self._leaving, "unloaded": self._unloaded}
 
-        host._bus.service = service
+        async def stop(request: object) -> dict[str, Any]:
+            self.shut_down()
+            return await describe(request)
+
+        AdapterHost.of(host).answer_requests("serving", describe, {})
+        AdapterHost.of(host).answer_requests("stop", stop, {})
 
     def _announce(self, host: Host) -> None:
         self._ready = True

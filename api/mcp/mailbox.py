@@ -11,17 +11,14 @@ from typing import Any
 
 import trio
 
-from peerbus import client_requests
-from peerbus.actors.domain import ids
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.identity import Details
+from peerbus import BusError
+from peerbus.adapter import ExternalSession
 from peerbus.agents.workspace import workspace
-from peerbus.external import ExternalSession
-from peerbus.host import details
 from peerbus.mcp.server_host import TAKE_OVER, open_for
 
 APP = "mcp"
 
+_COMMAND_LINE = "cli"  # its mailbox, which no host owns
 _MAX_CLIENT_NAME = 40  # characters of it in an id
 
 
@@ -41,10 +38,8 @@ class Mailbox:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with open_for(self._home, APP) as self._host:
-            own = await client_requests.shell_session(self._host._caller, self._name, self._shell)
-            if own is not None:
-                self._session = ExternalSession.of(own)
-            elif self._name is not None:
+            own = self._session = await ExternalSession.of_shell(self._host, self._shell, self._name)
+            if own is None and self._name is not None:
                 await self._join(self._name)
             async with trio.open_nursery() as nursery:
                 if own is None:
@@ -63,20 +58,20 @@ class Mailbox:
 
     async def _join(self, id: str, title: str | None = None) -> None:
         try:
-            session = await ExternalSession.attach(self._host._caller, id)
+            session = await ExternalSession.attach(self._host, id)
         except BusError as error:
             if error.code != "unknown-target":
                 raise
-            session = await ExternalSession.open(self._host, id, details(None, title, workspace(), None, None))
+            session = await ExternalSession.open(self._host, id, title=title, cwd=workspace())
         self._session = session
         await self._take_if_free()
 
     async def _take_if_free(self) -> None:
         session = self._session
-        if session is not None and session.agent is None and session.id != ids.CLI:
+        if session is not None and session.agent is None and session.id != _COMMAND_LINE:
             with contextlib.suppress(BusError):  # it is another application's, or deleted, or the store is locked
                 if (await session.inbox()).owner is None:
-                    await ExternalSession.open(self._host, session.id, Details())
+                    await ExternalSession.open(self._host, session.id)
 
     async def _stay_live(self) -> None:
         while True:

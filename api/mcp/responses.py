@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from peerbus.tools import ToolResult
+from peerbus import ToolResult
 
 
 class _Unwritten(NamedTuple):

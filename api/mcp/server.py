@@ -14,11 +14,10 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from peerbus import tool_schemas
-from peerbus.actors.domain.errors import BusError
+from peerbus import BusError, ToolResult
+from peerbus.adapter import RESTART_TOOL, data_for_model, rejection, schemas
 from peerbus.mcp import stdio
 from peerbus.mcp.responses import Responses
-from peerbus.tools import ToolResult, data_for_model, rejection
 
 _INSTRUCTIONS = (
     "peerbus connects you to other agent sessions on this machine. bus_roster lists them, bus_ask gets an answer "
@@ -66,7 +65,7 @@ def _server(callers: Callers, responses: Responses) -> Server[Any]:
                 read_only_hint=tool["name"] in _READ_ONLY, destructive_hint=False, open_world_hint=False
             ),
         )
-        for tool in tool_schemas.schemas()
+        for tool in schemas()
     ]
 
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
@@ -76,7 +75,7 @@ def _server(callers: Callers, responses: Responses) -> Server[Any]:
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            if call.name == tool_schemas.RESTART["name"]:
+            if call.name == RESTART_TOOL:
                 raise BusError("restart-unsupported", "an MCP server cannot restart its client; ask the user to")
             await callers.greet(_client_name(context))
             session = await callers.identify(context.meta or {})

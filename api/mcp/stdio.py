@@ -14,17 +14,16 @@ from typing import Any
 
 import trio
 
+from peerbus.transport.lines import LineDecoder
+
 
 async def _lines(stream: trio.abc.ReceiveStream) -> AsyncGenerator[str, None]:
-    begun = bytearray()
+    decoder = LineDecoder()
     async for chunk in stream:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield (begun + end).decode(errors="replace")
-            begun.clear()
-        begun += rest
-    if begun:
-        yield begun.decode(errors="replace")
+        for line in filter(None, decoder.feed(chunk)):
+            yield line.decode(errors="replace")
+    if last := decoder.take_rest():
+        yield last.decode(errors="replace")
 
 
 class _Output:

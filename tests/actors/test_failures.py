@@ -8,8 +8,7 @@ import pytest
 
 import peerbus
 from peerbus.actors.domain import failures
-from peerbus.actors.domain.identity import Details
-from peerbus.external import ExternalSession
+from peerbus.adapter import ExternalSession
 from tests.support import refused, shout
 
 SECRET = "401 from https://api.example.invalid/?key=SECRET"
@@ -122,7 +121,7 @@ def test_a_failed_turn_is_printed_unless_logging_says_otherwise(home, setup, tim
 
 @pytest.mark.parametrize(("public", "for_peers"), [(False, "the turn failed in its client"), (True, SECRET)])
 async def test_a_clients_own_error_text_reaches_a_peer_only_if_it_is_public(host, ann, public, for_peers):
-    client = await ExternalSession.open(host, "client", Details())
+    client = await ExternalSession.open(host, "client")
     reasons = []
     for asker in (ann, host):
         pending = await asker.ask("client", "well?", timeout=0)

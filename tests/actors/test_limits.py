@@ -7,8 +7,7 @@ import trio
 
 import peerbus
 
-from peerbus.actors.domain.identity import Details
-from peerbus.external import ExternalSession
+from peerbus.adapter import ExternalSession
 from tests.support import EVERYONE, drain, refused, with_settings
 
 
@@ -228,7 +227,7 @@ async def test_only_input_of_the_application_or_a_person_starts_a_chain_anew(hos
 
 @with_settings(max_chain=1)
 async def test_the_chain_of_a_clients_turn_is_that_of_the_mail_that_it_takes(host, ann):
-    client = await ExternalSession.open(host, "client", Details())
+    client = await ExternalSession.open(host, "client")
     await client.begin_turn()
     for send, outcome in ((ann.send, refused("chain-limit")), (host.prompt, contextlib.nullcontext())):
         await send("client", "hello")

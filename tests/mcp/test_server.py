@@ -105,15 +105,18 @@ def test_mail_that_cannot_be_written_to_the_client_stays_in_the_inbox(bench, too
     assert bench.connect("--as", "me").taken("bus_wait", timeoutMs=0) == "precious"
 
 
-def test_a_signal_puts_back_what_a_client_has_not_read_and_nothing_else(bench):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+def test_a_signal_puts_back_what_a_client_has_not_read_and_nothing_else(bench, number):
     client = bench.connect("--as", "me")
     sent = [bench.peer.send("me", text) for text in ("read", "界" * 20_000)]  # the second is more than a pipe holds
     client.call("bus_wait")
     client.begin("bus_wait")
     assert select.select([client.server.stdout], [], [], PATIENCE)[0]
-    client.server.terminate()
+    client.server.send_signal(number)
     client.server.wait(PATIENCE)
+    successor = bench.connect("--as", "me")
     assert [bench.peer.status(each.message_id).status for each in sent] == ["received", "queued"]
+    assert successor.data("bus_wait", timeoutMs=0)["messageId"] == sent[1].message_id
 
 
 def test_no_argument_names_the_caller_and_no_call_restarts_a_host(bench):

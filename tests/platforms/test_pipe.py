@@ -212,7 +212,7 @@ def test_a_private_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatc
     path.write_bytes(b"old")
     with open(path, "rb") as reader:
         monkeypatch.setattr(paths.time, "sleep", lambda seconds: reader.close())
-        paths.write_private(str(path), b"new\n", sync=True)
+        paths.rewrite(str(path), b"new\n")
         assert reader.closed
     assert path.read_bytes() == b"new\n"
 

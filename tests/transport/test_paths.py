@@ -18,7 +18,7 @@ def test_modes_do_not_depend_on_the_umask(home, umask):
     try:
         assert paths.private_dir(f"{home}/a/b/") == f"{home}/a/b/"
         paths.private_file(f"{home}/a/empty")
-        paths.write_private(f"{home}/a/full", b"data", sync=True)
+        paths.write_private(f"{home}/a/full", b"data")
         listener = Listener(f"{home}/bus", 0, "host")
     finally:
         os.umask(before)

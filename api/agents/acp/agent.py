@@ -8,15 +8,11 @@ import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib.util import find_spec
 
-from peerbus.actors.domain import checks, config
-from peerbus.actors.domain.errors import shown
+from peerbus import Session, Turn, per_session
+from peerbus.adapter import ExternalSession, PerSession, TurnFunction, checks
+from peerbus.adapter.checks import shown
 from peerbus.agents.acp.backend import Backend, Program
 from peerbus.agents.acp.permissions import Permits
-from peerbus.external import ExternalSession
-from peerbus.runners.function import TurnFunction
-from peerbus.runners.per_session import PerSession, per_session
-from peerbus.session import Session
-from peerbus.turn import Turn
 
 
 def acp_agent(
@@ -33,7 +29,7 @@ def acp_agent(
     `bus_tools` hands the agent `peerbus mcp`, which needs the extra `mcp` and a host with `cross_process`.
     """
     env = {} if env is None else env
-    config.check_acp(
+    checks.acp_table(
         {"acp": command, "env": env, "permit": permit, "permit_tools": permit_tools, "bus_tools": bus_tools}
     )
     # Found now, so that a session's folder never decides which program runs.

@@ -11,6 +11,7 @@ from typing import Any
 import trio
 
 from peerbus.supervision.workers import signal_group
+from peerbus.transport.lines import LineDecoder
 
 _MAX_LINE = 64 << 20  # bytes: a tool call's update can carry a whole file, or an image
 _MAX_NOTE = 16 << 10  # bytes of a line that is not protocol; a longer one is dropped, since a cut could halve a secret
@@ -100,14 +101,9 @@ class Process:
 
 
 async def _read_lines(stream: trio.abc.ReceiveStream, limit: int, take: Callable[[bytes | None], None]) -> None:
-    line, size = bytearray(), 0
+    decoder = LineDecoder(limit)
     async for data in stream:
-        for at, piece in enumerate(bytes(data).split(b"\n")):
-            if at:
-                take(bytes(line) if size <= limit else None)
-                line, size = bytearray(), 0
-            size += len(piece)
-            if size <= limit:
-                line += piece
-    if 0 < size <= limit:
-        take(bytes(line))
+        for line in decoder.feed(data):
+            take(line)
+    if last := decoder.take_rest():
+        take(last)

@@ -5,6 +5,7 @@ A process per session: its shell tools then know which session they are, and a c
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import sys
@@ -14,16 +15,17 @@ from typing import Any, NamedTuple
 
 import trio
 
-from peerbus.actors.base import log
-from peerbus.actors.domain.errors import BusError, shown
+from peerbus import BusError, CutOff, Failed
+from peerbus.adapter import ExternalSession
+from peerbus.adapter.checks import shown
 from peerbus.agents.acp.agent_process import Process
 from peerbus.agents.acp.conversation import NOT_FOUND, Conversation
 from peerbus.agents.acp.permissions import Permits
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
-from peerbus.external import ExternalSession
-from peerbus.runners.errors import CutOff, Failed
-from peerbus.supervision import Child, ChildRef, ProcessFailed, Reply, Supervisor, SupervisorRef
+from peerbus.supervision import Child, ChildRef, ProcessFailed, Reply
 from peerbus.supervision.restart.redaction import Redactor
+
+log = logging.getLogger("peerbus")
 
 GROUP = "acp"
 START_TIMEOUT = 50.0  # seconds; under the bus's own limit for a load, whose error could not say what the agent printed
@@ -71,19 +73,15 @@ class Backend:
     def __init__(self, program: Program, session: ExternalSession) -> None:
         self._program = program
         self._session = session
-        self._bus = bus = session._caller.bus
-        if program.bus_tools and not bus.settings.cross_process:
+        self._host = host = session.host
+        if program.bus_tools and not host.settings.cross_process:
             raise AcpError("its bus tools run in another process; open the host with cross_process=True")
         stored = session.binding
         self._binding = Binding(**stored[GROUP]) if isinstance(stored, dict) and GROUP in stored else None
         self._cwd = session.cwd or (self._binding.cwd if self._binding else os.getcwd())
-        self._identity = {"PEERBUS_HOME": bus.home, "PEERBUS_SESSION": session.id}
+        self._identity = {"PEERBUS_HOME": host.home, "PEERBUS_SESSION": session.id}
         self._wake = trio.Event()
-        group = bus.workers.children.get(GROUP)
-        if not isinstance(group, SupervisorRef):
-            group = bus.workers.add(Child(GROUP, Supervisor(isolate=True, dynamic=True)))
-        assert isinstance(group, SupervisorRef)
-        self._group = group
+        self._group = host.group(GROUP)
 
     async def call(self, settings: object, prompt: str | None) -> str:
         """Run a turn, or with no `prompt` only get ready for one. Starts the process if it is not running."""
@@ -104,7 +102,7 @@ class Backend:
             await self._group.remove(self._session.id)
 
     def _start(self) -> None:
-        if self._bus.host.closing:
+        if self._host.closing:
             raise CutOff
         self._child = self._group.add(Child(self._session.id, self._run, restart="transient", trio=True))
         self._child.watch(self._retired)
@@ -115,7 +113,7 @@ class Backend:
         if self._next is None:
             if failure:
                 log.warning("%s: %s; its next turn tries again", self._session.id, failure)
-        elif failure or self._bus.host.closing:
+        elif failure or self._host.closing:
             self._next.reply.fail(AcpError(failure) if failure else CutOff())
         else:
             self._start()
@@ -138,7 +136,7 @@ class Backend:
             trouble = await self._talk(process)
         finally:
             idle = trouble == ""
-            await process.end(gently=idle or self._closing or self._bus.host.closing)
+            await process.end(gently=idle or self._closing or self._host.closing)
             job, self._current = self._current, None
             if job is not None and job.prompt is None and not self._closing:
                 self._next = self._next or job  # nothing was done for it, so the next process can take it
@@ -187,7 +185,7 @@ class Backend:
             raise Broken(f"it was not ready within {START_TIMEOUT:g} s; is this the command for its ACP mode?")
         self._ready = True
         # The bus never releases a session that was opened by name, but its process need not stay.
-        patience = (conversation.can_resume and self._bus.settings.resumed_idle) or math.inf
+        patience = (conversation.can_resume and self._host.settings.resumed_idle) or math.inf
         while True:
             with trio.move_on_after(patience):
                 while self._next is None:
@@ -238,7 +236,7 @@ class Backend:
         return {
             "name": "peerbus",
             "command": sys.executable,
-            "args": ["-P", "-m", "peerbus", "mcp", "--home", self._bus.home, f"--as={self._session.id}"],
+            "args": ["-P", "-m", "peerbus", "mcp", "--home", self._host.home, f"--as={self._session.id}"],
             "env": [{"name": name, "value": value} for name, value in (self._identity | paths).items()],
         }
 

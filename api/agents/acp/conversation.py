@@ -9,11 +9,11 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.domain import checks
-from peerbus.actors.domain.errors import shown, suggestion
+from peerbus import Failed
+from peerbus.adapter import checks
+from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.acp import permissions
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
-from peerbus.runners.errors import Failed
 
 VERSION = 1
 LOGIN_NEEDED, NOT_FOUND = -32000, -32002

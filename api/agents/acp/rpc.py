@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import trio
 
+from peerbus.agents.pending_calls import PendingCalls
 from peerbus.supervision import Reply
 
 Handler = Callable[[Any], object]
@@ -41,16 +41,13 @@ class Connection:
     def __init__(self, stray: Callable[[bytes], None]) -> None:
         self.handlers: dict[str, Handler] = {}
         self._stray = stray
-        self._ids = itertools.count(1)
-        self._pending: dict[int, tuple[str, Reply[Mapping[str, Any]]]] = {}
+        self._calls = PendingCalls()
         self._unsent, self.outgoing = trio.open_memory_channel[bytes](_MAX_UNSENT)
 
     def request(self, method: str, **params: object) -> Reply[Mapping[str, Any]]:
-        id = next(self._ids)
-        reply: Reply[Mapping[str, Any]] = Reply()
-        self._pending[id] = method, reply
-        self._send(id=id, method=method, params=params)
-        return reply
+        call = self._calls.begin(method)
+        self._send(id=call.number, method=method, params=params)
+        return call.reply
 
     def notify(self, method: str, **params: object) -> None:
         self._send(method=method, params=params)
@@ -74,12 +71,11 @@ class Connection:
             outcome = self._handle(str(message["method"]), message.get("params"))
             if "id" in message:
                 self._send(id=message["id"], **outcome)
-        elif type(message["id"]) is int and message["id"] in self._pending:
-            method, reply = self._pending.pop(message["id"])
+        elif call := self._calls.take(message["id"]):
             if message.get("error") is not None:
-                reply.fail(Refused(method, message["error"]))
+                call.reply.fail(Refused(call.method, message["error"]))
             else:
-                reply.set(message["result"] if isinstance(message.get("result"), dict) else {})
+                call.reply.set(message["result"] if isinstance(message.get("result"), dict) else {})
         else:
             self._stray(line)
 

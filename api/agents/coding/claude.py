@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from peerbus.adapter import Finding
 from peerbus.agents.coding import client_setup
 from peerbus.agents.coding.client_setup import Launch
 from peerbus.agents.coding.settings_file import SettingsFile
-from peerbus.cli.finding import Finding
 
 _TOOLS = f"mcp__{client_setup.SERVER}"  # as a permission rule, all of the server's tools
 _WAKER_TIMEOUT = 20 * 86400  # seconds that an idle session can be woken; Claude Code's timers end at 24 days
@@ -54,7 +54,3 @@ class ClaudeCode(client_setup.CodingClient):
         if hooks.root.get("disableAllHooks"):
             cause = "Claude Code's hooks are off, so its sessions cannot join the bus."
             yield Finding("problem", cause, f"Remove disableAllHooks from {hooks.path}.")
-
-
-_CLIENT = ClaudeCode()
-arguments, install, uninstall, findings = _CLIENT.arguments, _CLIENT.install, _CLIENT.uninstall, _CLIENT.findings

@@ -6,16 +6,13 @@ import importlib.util
 import os
 import shlex
 import sys
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.terminal import printable
+from peerbus import BusError
+from peerbus.adapter import Finding, Installer, Report
 from peerbus.agents.coding.settings_file import SettingsFile, save
-from peerbus.agents.workspace import repository, workspace
-from peerbus.cli import output
-from peerbus.cli.finding import Finding
 
 SERVER = "peerbus"
 HOOK_TIMEOUT = 10  # seconds; a hook ends itself well before
@@ -62,9 +59,10 @@ def set_hooks(file: SettingsFile, wanted: Mapping[str, Any]) -> None:
             file.put("hooks", event, value=[group for group in kept if group is not None])
 
 
-class CodingClient:
-    """A `peerbus.cli.install.Wiring`. Every file is read and checked before the first is written."""
+class CodingClient(Installer):
+    """Every file is read and checked before the first is written."""
 
+    offers_grant = True
     name: ClassVar[str]
     title: ClassVar[str]
     servers_key: ClassVar[str]
@@ -102,12 +100,7 @@ class CodingClient:
         servers.put(self.servers_key, SERVER, value=entry)
         self.set_hooks(hooks, launch)
 
-    def arguments(self, parser: ArgumentParser, *, installing: bool) -> None:
-        if installing:
-            help = "let the sessions in this repository write to each other (default: ask, on a terminal)"
-            parser.add_argument("--grant", action=BooleanOptionalAction, help=help)
-
-    def install(self, args: Namespace) -> int:
+    def install(self, args: Namespace) -> Report:
         if os.name == "nt":
             raise BusError("invalid-argument", f"{self.title}'s hooks need a POSIX shell; run it and peerbus in WSL")
         if importlib.util.find_spec("mcp") is None:
@@ -117,20 +110,17 @@ class CodingClient:
             raise servers.damaged(f"it has an MCP server named {SERVER} that this command did not add")
         self._wire(servers, hooks, Launch(sys.executable, args.home))
         changed = save([servers, hooks])
-        if not args.json:
-            output.say(f"Connected {self.title}: {', '.join(changed)}." if changed else f"{self.title} is connected.")
-        folder, advice = _offer_grant(args)
-        result = {"client": self.name, "changed": changed, "workspace": folder}
-        return output.report(args, result, f"{advice}\n{self.next_step}")
+        text = f"Connected {self.title}: {', '.join(changed)}." if changed else f"{self.title} is connected."
+        return Report({"client": self.name, "changed": changed}, text, self.next_step)
 
-    def uninstall(self, args: Namespace) -> int:
+    def uninstall(self, args: Namespace) -> Report:
         servers, hooks = map(SettingsFile, self.paths())
         if self._installed(servers) is not None:
             servers.put(self.servers_key, SERVER, value={})
         self.set_hooks(hooks, None)
         changed = save([hooks, servers])
         text = f"Disconnected {self.title}: {', '.join(changed)}." if changed else f"{self.title} was not connected."
-        return output.report(args, {"client": self.name, "changed": changed}, text)
+        return Report({"client": self.name, "changed": changed}, text)
 
     def findings(self, home: str) -> Iterator[Finding]:
         if not any(map(_mentions_us, self.paths())):
@@ -163,24 +153,3 @@ def _mentions_us(path: str) -> bool:
             return SERVER.encode() in file.read()
     except OSError:
         return False
-
-
-def _offer_grant(args: Namespace) -> tuple[str | None, str]:
-    """The workspace, if it has the grant now, and what to tell the user."""
-    from peerbus.actors.store import grants, inspection
-    from peerbus.cli import local
-
-    folder = workspace()
-    with inspection.reading(args.home) as db:
-        granted = grants.opens(grants.workspace_apps(db, folder), None)
-    wanted = args.grant
-    if wanted is None and not granted and not args.json and repository() and sys.stdin.isatty():
-        output.write(f"Let the agent sessions in {printable(folder)} write to each other? [Y/n] ")
-        wanted = sys.stdin.readline().lower() in ("\n", "y\n", "yes\n")
-    if wanted:
-        local.run(args.home, lambda host: host.allow(workspace=folder), create=True)
-    if wanted or granted:
-        return folder, f"The sessions in {folder} may write to each other."
-    home = ["--home", args.home] if args.home_given else []
-    command = shlex.join(["peerbus", "allow", "--workspace", repository() or "DIR", *home])
-    return None, f"To let the sessions in one repository write to each other: {command}"

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from peerbus.adapter import Finding
 from peerbus.agents.coding import client_setup
 from peerbus.agents.coding.client_setup import Launch
 from peerbus.agents.coding.settings_file import SettingsFile
-from peerbus.cli.finding import Finding
 
 _LAST_WORD_TIMEOUT = 3  # seconds: the most that Codex allows a hook when a turn or a session is being stopped
 
@@ -65,7 +65,3 @@ def _trust_keys(hooks: SettingsFile) -> Iterator[str]:
             match group:
                 case {"hooks": [hook, *_]} if client_setup.is_our_hook(hook):
                     yield f"{hooks.path}:{re.sub(r'(?<=.)(?=[A-Z])', '_', event).lower()}:{place}:0"
-
-
-_CLIENT = Codex()
-arguments, install, uninstall, findings = _CLIENT.arguments, _CLIENT.install, _CLIENT.uninstall, _CLIENT.findings

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 import trio
 
-from peerbus.actors.domain.errors import BusError
+from peerbus import BusError
 from peerbus.agents.coding.session_keeper import SessionKeeper
 from peerbus.agents.coding.turn_tracker import Event, TurnTracker
 

@@ -15,16 +15,11 @@ from typing import Any, ClassVar
 import psutil
 import trio
 
-from peerbus import client_requests
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.identity import Details
-from peerbus.actors.messages import Entry
-from peerbus.actors.store.listing import Listing
+from peerbus import BusError
+from peerbus.adapter import AdapterHost, Entry, ExternalSession
 from peerbus.agents.coding.client_records import SERVER, SESSION, ClientRecords
 from peerbus.agents.coding.turn_tracker import Event, TurnTracker
 from peerbus.agents.workspace import workspace
-from peerbus.external import ExternalSession, catalogue
-from peerbus.host import Host, details
 from peerbus.mcp.server import Tools
 from peerbus.mcp.server_host import TAKE_OVER, open_for
 from peerbus.transport.errors import TransportError
@@ -116,9 +111,10 @@ class SessionKeeper:
             self._tried.set()
             await trio.sleep(_REOPEN)
 
-    async def _serve(self, host: Host) -> None:
-        self._host, self._name = host, host._bus.host.name
-        client_requests.extend(host._bus, {"hook": (self._hook, _EVENT), "wake": (self._wake, {"session": str})})
+    async def _serve(self, host: AdapterHost) -> None:
+        self._host, self._name = host, host.name
+        host.answer_requests("hook", self._hook, _EVENT)
+        host.answer_requests("wake", self._wake, {"session": str})
         _prune(self._records)
         self._records.add(SERVER, self._name)
         try:
@@ -165,10 +161,8 @@ class SessionKeeper:
                 if error.code != "unauthorized":  # else it was deleted, and joins anew
                     raise
             self._trackers.pop(id).close()
-        session = await ExternalSession.open(
-            self._host, id, details(None, self.client, self._workspace(id), None, None)
-        )
-        tracker = self._trackers[id] = TurnTracker(session, self._name)
+        session = await ExternalSession.open(self._host, id, title=self.client, cwd=self._workspace(id))
+        tracker = self._trackers[id] = TurnTracker(session)
         self._nursery.start_soon(self.attend, tracker)
         await self._pass_title_on(session.cwd)
         return tracker
@@ -176,7 +170,7 @@ class SessionKeeper:
     async def _untrack(self, id: str) -> None:
         tracker = self._trackers[id]
         tracker.close()
-        if self._host._bus.live.by_id(id) is not None:
+        if self._host.has_loaded(id):
             await self._host.release(id)
         del self._trackers[id]
         await self._pass_title_on(tracker.session.cwd)
@@ -192,21 +186,20 @@ class SessionKeeper:
 
     async def _pass_title_on(self, cwd: str | None) -> None:
         """Closed sessions give the title up to an open one in their workspace, so that it stays an address."""
-        rows = Listing(self._host._bus.db, None).titled(self.client)
-        owners = {id: owner for id, _, folder, _, app, _, owner, *_ in rows if (folder, app) == (cwd, self.client)}
-        if any(owners.values()):
-            closed = Details(title=f"{self.client} (closed)")
-            await catalogue(self._host, [Entry(id, closed) for id, owner in owners.items() if owner is None])
+        here = [each for each in self._host.titled(self.client) if each.cwd == cwd]
+        if any(each.owner for each in here):
+            closed = f"{self.client} (closed)"
+            await self._host.catalogue(Entry(each.id, title=closed) for each in here if each.owner is None)
 
     async def _subagent(self, id: str, parent: str) -> ExternalSession:
         """A session of its own, never live: it has neither its parent's mail nor its parent's grants."""
-        about = details(None, f"{self.client} subagent", self._workspace(parent), True, None)
-        await catalogue(self._host, [Entry(id, about)])
-        return await ExternalSession.attach(self._host._caller, id)
+        entry = Entry(id, title=f"{self.client} subagent", cwd=self._workspace(parent), subagent=True)
+        await self._host.catalogue([entry])
+        return await ExternalSession.attach(self._host, id)
 
     # Hooks.
 
-    async def _hook(self, _: object, event: Event) -> str | None:
+    async def _hook(self, event: Event) -> str | None:
         """The event is recorded by a task of our own, which a hook that gives up does not cancel."""
         self.overhear(event)
         if event["agent"] is not None:
@@ -240,7 +233,7 @@ class SessionKeeper:
                 await self._untrack(id)
         raise BusError("moved", "this server does not have that session")
 
-    async def _wake(self, _: object, request: client_requests.Request) -> str | None:
+    async def _wake(self, request: Mapping[str, Any]) -> str | None:
         """Any answer but `moved` ends the hook, and an idle client starts no other."""
         id = request["session"]
         tracker = self._trackers.get(id)

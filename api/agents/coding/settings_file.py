@@ -7,7 +7,6 @@ import difflib
 import json
 import os
 import re
-import stat
 import tomllib
 from collections.abc import Iterable, MutableMapping, Sequence
 from typing import Any
@@ -15,8 +14,8 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
-from peerbus.actors.domain.errors import BusError
-from peerbus.transport.paths import private_dir, write_private
+from peerbus import BusError
+from peerbus.transport.paths import private_dir, rewrite
 
 Table = MutableMapping[str, Any]
 
@@ -112,10 +111,7 @@ def save(files: Iterable[SettingsFile]) -> list[str]:
         if not os.access(folder := private_dir(os.path.dirname(os.path.realpath(path))), os.W_OK):
             raise BusError("invalid-config", f"{path} cannot be edited: {folder} is read-only. Nothing was changed")
     for path, data in changed.items():
-        real = os.path.realpath(path)
-        mode = stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o600
-        write_private(real, data, sync=True)
-        os.chmod(real, mode)
+        rewrite(path, data)
     return list(changed)
 
 

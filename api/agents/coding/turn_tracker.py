@@ -9,10 +9,9 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.store.client_turns import Inbox
+from peerbus import ToolResult
+from peerbus.adapter import ExternalSession, Inbox
 from peerbus.agents.coding import nudges
-from peerbus.external import ExternalSession
-from peerbus.tools import ToolResult
 
 # Seconds without a sign of life until a turn may have ended unreported, or a nudge have been dropped.
 # Acting on that too early costs the model one line to read.
@@ -28,9 +27,9 @@ class TurnTracker:
     So a model that ignores its mail is not woken in a loop.
     """
 
-    def __init__(self, session: ExternalSession, host: str) -> None:
+    def __init__(self, session: ExternalSession) -> None:
         self.session = session
-        self._host = host
+        self._host = session.host.name
         self._turn: str | None = None  # the client's name for the turn that was last heard of
         self._heard = -math.inf
         self._on_its_way = False  # a nudge has left, and has not come back as a prompt

@@ -10,13 +10,12 @@ import sys
 
 import trio
 
-from peerbus.actors.base import log
-from peerbus.actors.config_file import ConfigFile
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.restart.leaving import ForeignHost
+from peerbus import BusError
+from peerbus.adapter import ForeignHost, configured_settings, open_adapter_host
 from peerbus.agents.dsh import bridge, relaunch, row_config, slash_command
 from peerbus.agents.dsh.plugin_link import Link, PluginError
-from peerbus.host import hosting
+
+log = logging.getLogger("peerbus")
 
 _MAX_MESSAGE_BYTES = 16 << 10  # unless it is set: all mail here goes whole into a model's context
 
@@ -26,7 +25,7 @@ async def serve(link: Link) -> None:
     if warning := row_config.untested(hello["version"]):
         log.warning("%s", warning)
     home, app, settings = row_config.read(hello["config"], hello["dshHome"], hello["profile"])
-    configured = ConfigFile(home).config.settings
+    configured = configured_settings(home)
     settings.setdefault("allow_restart", configured.get("allow_restart", True))
     if "max_message_bytes" not in configured:
         settings.setdefault("max_message_bytes", _MAX_MESSAGE_BYTES)
@@ -37,10 +36,18 @@ async def serve(link: Link) -> None:
     foreign = ForeignHost(dsh["pid"], functools.partial(relaunch.prepare, dsh, settings))
     restarting = trio.Event()
     async with trio.open_nursery() as nursery:
-        async with hosting(home, app, sessions.agents, settings, restarting.set, foreign, sessions.may_load) as host:
+        async with open_adapter_host(
+            home,
+            app=app,
+            agents=sessions.agents,
+            on_restart=restarting.set,
+            foreign=foreign,
+            may_load=sessions.may_load,
+            **settings,
+        ) as host:
             sessions.start(host, nursery)
             await _first(link.ended, restarting)
-            host._bus.call_off_restart("DSH was stopped")  # no effect on a restart that is already leaving
+            host.call_off_restart("DSH was stopped")
             await sessions.cut_off()
         nursery.cancel_scope.cancel()
     if restarting.is_set():  # only now: the restart's helper waits for DSH to go, not for this host

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, NoReturn
 
 import trio
 
-from peerbus import tool_schemas
-from peerbus.actors.base import log
-from peerbus.actors.domain import checks, ids
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.identity import Details
-from peerbus.actors.messages import Entry
+from peerbus import BusError, Session, per_session
+from peerbus.adapter import (
+    RESTART_TOOL,
+    AdapterHost,
+    Agent,
+    Entry,
+    ExternalSession,
+    checks,
+    data_for_model,
+    rejection,
+    schemas,
+)
 from peerbus.agents.dsh import slash_command
 from peerbus.agents.dsh.driver import Driver
 from peerbus.agents.dsh.one_shot import OneShot
 from peerbus.agents.dsh.plugin_link import Json, Link, PluginError
-from peerbus.external import ExternalSession, catalogue
-from peerbus.host import Host, details
-from peerbus.runners.per_session import per_session
-from peerbus.runners.registry import Agent
-from peerbus.session import Session
-from peerbus.tools import data_for_model, rejection
+
+log = logging.getLogger("peerbus")
 
 # Two agents, so that a session made from a preset is never loaded by a profile that has no presets.
 PLAIN, PRESET = "dsh", "dsh-preset"
@@ -35,9 +38,9 @@ _RETRY = (0.05, 2.0)  # seconds between tries to own a live session, doubling: a
 
 
 def tools(*, restart: bool) -> list[Json]:
-    offered = tool_schemas.schemas(restart=restart)
+    offered = schemas(restart=restart)
     for tool in offered:
-        if tool["name"] == tool_schemas.RESTART["name"]:
+        if tool["name"] == RESTART_TOOL:
             tool["name"] = RESTART
         for parameter in tool["parameters"]["properties"].values():
             for keyword in _UNKNOWN_TO_DSH:
@@ -50,7 +53,7 @@ def _never(turn: object) -> NoReturn:
 
 
 class Bridge:
-    host: Host
+    host: AdapterHost
 
     def __init__(self, link: Link, *, presets: bool, one_shot: bool) -> None:
         self._link = link
@@ -67,7 +70,7 @@ class Bridge:
         self._foreign: set[str] = set()
         self._calls: dict[int, trio.CancelScope] = {}
 
-    def start(self, host: Host, nursery: trio.Nursery) -> None:
+    def start(self, host: AdapterHost, nursery: trio.Nursery) -> None:
         self.host, self._nursery = host, nursery
         self._started.set()
         self._link.listener = self._hear
@@ -109,25 +112,29 @@ class Bridge:
 
     # The catalogue.
 
-    def _details(self, session: Json, *, live: bool = False) -> Details:
+    def _entry(self, session: Json, *, live: bool) -> Entry:
+        id, archived = session["id"], session.get("archived")
         if "preset" not in session:
-            return Details()
+            return Entry(id, archived=archived)
         agent = PRESET if session["preset"] and (self._presets or not live) else PLAIN
         title = (session.get("title") or "").encode(errors="replace").decode().strip()[: checks.MAX_LABEL]
-        return details(agent, title or None, session.get("cwd"), session["subagent"], None)
+        return Entry(
+            id,
+            agent=agent,
+            title=title or None,
+            cwd=session.get("cwd"),
+            subagent=session["subagent"],
+            archived=archived,
+        )
 
     async def _note(self, sessions: Iterable[Json], *, live: bool = False) -> None:
         entries = []
         for session in sessions:
             try:
-                entry = Entry(
-                    checks.session_id(session["id"]), self._details(session, live=live), session.get("archived")
-                )
+                entries.append(self._entry(session, live=live))
             except BusError as error:
                 log.warning("a session is left off the bus: %s", error.message)
-            else:
-                entries.append(entry)
-        for id in set(await catalogue(self.host, entries)) - self._foreign:
+        for id in set(await self.host.catalogue(entries)) - self._foreign:
             self._foreign.add(id)
             log.warning("%s is left off the bus: another application has a session with that id", id)
 
@@ -157,7 +164,7 @@ class Bridge:
         """One that is `ours` was resumed for the bus, which releases it again."""
         id = session["id"]
         self._news.send_nowait(session)
-        if not ours and ids.is_session_id(id):
+        if not ours and checks.is_session_id(id):
             self._live[id] = session
             if id not in self._kept:
                 self._kept[id] = trio.Event()
@@ -235,9 +242,9 @@ class Bridge:
             raise BusError("unauthorized", f"the id {id} is another application's on this bus; use a new session")
         if message["op"] == "command":
             return await slash_command.run(self.host, id, message["text"])
-        name = tool_schemas.RESTART["name"] if message["name"] == RESTART else message["name"]
+        name = RESTART_TOOL if message["name"] == RESTART else message["name"]
         driver, arguments = self._drivers.get(id), message.get("arguments")
-        session = driver.session if driver else await ExternalSession.attach(self.host._caller, id)
+        session = driver.session if driver else await ExternalSession.attach(self.host, id)
         async with contextlib.AsyncExitStack() as call:
             if name == "bus_ask" and self._one_shot is not None:
                 await call.enter_async_context(self._one_shot.asking(session, arguments))

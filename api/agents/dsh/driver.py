@@ -9,13 +9,9 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.domain import framing, ids
-from peerbus.actors.domain.records import Message
-from peerbus.actors.store.turns import CUT_OFF
+from peerbus import Failed, Message, ToolResult
+from peerbus.adapter import ExternalSession, answer_id, prompt
 from peerbus.agents.dsh.plugin_link import Json, Link, PluginError
-from peerbus.external import ExternalSession
-from peerbus.runners.errors import Failed
-from peerbus.tools import ToolResult
 
 _DROPPED = "it was removed from the session's queue in DSH"
 _CHILD_ENDED = "the subagent has ended, and only its parent can resume it"
@@ -67,7 +63,7 @@ class Driver:
             except PluginError:
                 if not self.session.subagent or self._link.ended.is_set():
                     raise
-                await self.session.discard_waiting(_CHILD_ENDED)  # else its askers would wait for ever
+                await self.session.discard_queued(_CHILD_ENDED)  # else its askers would wait for ever
                 raise _ChildEnded(_CHILD_ENDED) from None
             for turn in loaded["turns"]:
                 outstanding = await self.session.confirm(turn["ids"], turn["turn"])
@@ -108,7 +104,7 @@ class Driver:
         if name == "bus_ask":
             async with self.session.handing_over(name, arguments, borrows_answers=True) as result:
                 is_settled = not result.is_error and result.data["status"] != "pending"
-                taken = [ids.show(ids.answer_to(ids.parse(result.data["askId"])))] if is_settled else []
+                taken = [answer_id(result.data["askId"])] if is_settled else []
         else:
             result = await (self._wait(arguments) if name == "bus_wait" else self.session.call_tool(name, arguments))
             taken = [result.data["messageId"]] if result.data.get("received") else []
@@ -132,7 +128,7 @@ class Driver:
             return
         if messages := await self.session.reserve():
             mode = "followup" if self._turn is None else "steer"
-            text, source = framing.prompt(messages), _source(messages)
+            text, source = prompt(messages), _source(messages)
             await self._link.call("deliver", id=self.session.id, mode=mode, text=text, source=source)
 
     async def _catch_up(self) -> None:
@@ -163,8 +159,7 @@ class Driver:
 
     async def cut_off(self) -> None:
         self._turn = None
-        await self.session.give_back()
-        await self.session.end_turn(failure=CUT_OFF, public=True)
+        await self.session.cut_off()
 
     async def _end(self, turn: Json) -> None:
         reason = turn["reason"]

@@ -8,9 +8,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator
 
-from peerbus import tool_targets
-from peerbus.actors.domain.errors import BusError
-from peerbus.external import ExternalSession
+from peerbus import BusError
+from peerbus.adapter import ExternalSession
 
 
 class OneShot:
@@ -29,8 +28,8 @@ class OneShot:
         id = None
         if isinstance(arguments, dict):
             with contextlib.suppress(BusError):  # the ask itself says what is wrong with its target
-                id = await tool_targets.resolve(asker, str(arguments.get("target")), "target")
-                if not (await (await ExternalSession.attach(asker._caller, id)).inbox()).waking:
+                id = await asker.resolve(str(arguments.get("target")))
+                if not (await (await ExternalSession.attach(asker.host, id)).inbox()).waking:
                     self._asked.add(id)
         try:
             yield

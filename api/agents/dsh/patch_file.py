@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from peerbus.actors.domain.errors import BusError
+from peerbus import BusError
+from peerbus.transport.paths import rewrite
 
 NAME = "cordis.patch.yml"
 ROW = "peerbus"
@@ -199,12 +200,7 @@ class PatchFile:
             path.unlink()
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.touch(0o600)
-        draft.write_bytes(text.encode())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        rewrite(str(path), text.encode())
 
 
 def _lines(text: str) -> list[str]:

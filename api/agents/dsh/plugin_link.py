@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import queue
@@ -13,7 +12,7 @@ from typing import Any
 
 import trio
 
-from peerbus.supervision import Reply
+from peerbus.agents.pending_calls import PendingCalls
 
 Json = dict[str, Any]
 
@@ -31,8 +30,7 @@ class Link:
     """
 
     def __init__(self, source: int, sink: int) -> None:
-        self._calls: dict[int, Reply[Any]] = {}
-        self._serial = itertools.count(1)
+        self._calls = PendingCalls()
         self.listener: Callable[[Json], None] = lambda message: None
         self.ended = trio.Event()
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -51,13 +49,15 @@ class Link:
     def _receive(self, message: Json) -> None:
         if "op" in message:
             self.listener(message)
-        elif (reply := self._calls.pop(message.get("reply", 0), None)) is not None:
-            reply.fail(PluginError(message["error"])) if "error" in message else reply.set(message.get("value"))
+        elif call := self._calls.take(message.get("reply")):
+            if "error" in message:
+                call.reply.fail(PluginError(message["error"]))
+            else:
+                call.reply.set(message.get("value"))
 
     def _end(self) -> None:
         self.ended.set()
-        while self._calls:
-            self._calls.popitem()[1].fail(PluginError(_GONE))
+        self._calls.fail_all(lambda: PluginError(_GONE))
 
     def _write(self, sink: int) -> None:
         try:
@@ -73,13 +73,12 @@ class Link:
     async def call(self, op: str, **arguments: object) -> Any:
         if self.ended.is_set():
             raise PluginError(_GONE)
-        serial = next(self._serial)
-        reply = self._calls[serial] = Reply()
-        self.tell(op=op, call=serial, **arguments)
+        call = self._calls.begin(op)
+        self.tell(op=op, call=call.number, **arguments)
         try:
-            return await reply.wait()
+            return await call.reply.wait()
         finally:
-            self._calls.pop(serial, None)
+            self._calls.take(call.number)
 
     def close(self) -> None:
         """Write what is left."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from peerbus.actors.domain import checks
-from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus import BusError
+from peerbus.adapter import Finding, checks
+from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.dsh import predecessor, row_config
 from peerbus.agents.dsh.patch_file import ROW, Js, PatchFile, dump, mentions_us
-from peerbus.cli.finding import Finding
 
 PLUGIN = Path(os.path.abspath(__file__)).with_name("plugin.mjs")
 _SHIPPED = ("web", "headless", "acp", "sdk", "sdk-minimal")  # DSH makes these at their first start

@@ -8,11 +8,9 @@ from typing import Any
 
 import trio
 
-from peerbus.actors.domain import ids
-from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.identity import Details
+from peerbus import BusError
+from peerbus.adapter import ExternalSession, checks, open_adapter_host
 from peerbus.agents.dsh.patch_file import PatchFile, inserted
-from peerbus.host import hosting
 
 PACKAGE = "dsh-peer-bus"
 _BUNDLED_ROWS = ("peer-bus", "peer-bus-invariant")
@@ -58,7 +56,7 @@ def grants(dsh_home: Path) -> list[tuple[str, str]]:
     """Sender and target of each `/bus allow`."""
     entries = read_json(dsh_home / "storages" / "peer_bus_allowlist.json", "global", "grants") or ()
     pairs = ((entry.get("from"), entry.get("to")) for entry in entries if isinstance(entry, dict))
-    return [(str(a), str(b)) for a, b in pairs if ids.is_session_id(a) and ids.is_session_id(b) and a != b]
+    return [(str(a), str(b)) for a, b in pairs if checks.is_session_id(a) and checks.is_session_id(b) and a != b]
 
 
 def take_over(pairs: list[tuple[str, str]], home: str, app: str) -> int:
@@ -68,9 +66,9 @@ def take_over(pairs: list[tuple[str, str]], home: str, app: str) -> int:
         return 0
 
     async def grant() -> None:
-        async with hosting(home, None, {}, {"cross_process": True}) as host:
+        async with open_adapter_host(home, app=None, cross_process=True) as host:
             for id in {id for pair in pairs for id in pair}:  # a grant needs both, and DSH may not have listed them yet
-                await host._open(id, Details(external=True), app)
+                await ExternalSession.open(host, id, app=app)
             for sender, target in pairs:
                 await host.allow(sender, target)
 

@@ -8,8 +8,9 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from peerbus.actors.domain import checks, config, rules, settings
-from peerbus.actors.domain.errors import shown, suggestion
+from peerbus import Allow, SameWorkspace
+from peerbus.adapter import checks
+from peerbus.adapter.checks import shown, suggestion
 
 TESTED = "0.2.1"  # with its release candidates
 
@@ -20,14 +21,14 @@ _RENAMED = {"sameWorkspace": "same_workspace", "includeSubagents": "include_suba
 
 
 def _is_time(name: str) -> bool:
-    return bool(settings.FIELDS[name].metadata["accepts"].description.startswith("seconds"))
+    return bool(checks.SETTINGS[name].description.startswith("seconds"))
 
 
 def _key(name: str) -> str:
     return re.sub(r"_(.)", lambda match: match[1].upper(), name) + "Ms" * _is_time(name)
 
 
-_NAMES = {_key(name): name for name in settings.FIELDS}
+_NAMES = {_key(name): name for name in checks.SETTINGS}
 
 
 class Row(NamedTuple):
@@ -52,7 +53,7 @@ def own_home(dsh_home: str) -> str:
 def read(values: Mapping[str, Any], dsh_home: str, profile: str | None = None) -> Row:
     """Raises `invalid-config`. `profiles` maps a profile's name to keys that replace the others there."""
     dsh_home = os.path.realpath(dsh_home)
-    with config.located("the peerbus row in cordis.patch.yml"):
+    with checks.located("the peerbus row in cordis.patch.yml"):
         profiles = values.get("profiles") or {}
         if not isinstance(profiles, dict) or not all(isinstance(each, dict) for each in profiles.values()):
             raise checks.invalid("profiles must map each profile's name to its settings")
@@ -76,15 +77,15 @@ def _setting(key: str, value: Any) -> tuple[str, Any]:
         value = [_rule(number, rule) for number, rule in enumerate(value, 1)]
     elif _is_time(name) and type(value) in (int, float):
         value /= 1000
-    accepts = settings.FIELDS[name].metadata["accepts"]
+    accepts = checks.SETTINGS[name]
     if not accepts.test(value):
         wanted = accepts.description.replace("seconds", "milliseconds")
         raise checks.invalid(f"{key} must be {wanted}, not {shown(given)}")
     return name, value
 
 
-def _rule(number: int, table: object) -> rules.Rule:
-    with config.located(f"allow rule {number}"):
+def _rule(number: int, table: object) -> Allow | SameWorkspace:
+    with checks.located(f"allow rule {number}"):
         if isinstance(table, dict):
             table = {_RENAMED.get(key, key): value for key, value in table.items()}
-        return rules.from_table(table)
+        return checks.rule(table)

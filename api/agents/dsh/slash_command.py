@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from peerbus.actors.domain import checks
-from peerbus.host import Host
+from peerbus import Host
+from peerbus.adapter import checks
 
 _USAGE = "id | list | allow <session> | revoke <session>"
 DEFINITION = {

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from peerbus.agents.coding import claude, codex
+from peerbus.agents.coding.claude import ClaudeCode
+from peerbus.agents.coding.codex import Codex
 from tests.cli.support import Shell
 
 CLAUDE_SETTINGS = {
@@ -191,9 +192,9 @@ def test_off_a_terminal_nothing_is_granted_unasked(shell):
 )
 def test_doctor_finds_broken_wiring(shell, name, change, cause):
     shell("install", "claude")
-    assert causes(claude, shell.home) == []
+    assert causes(ClaudeCode(), shell.home) == []
     edit(name, change)
-    severity, found = causes(claude, shell.home)[0]
+    severity, found = causes(ClaudeCode(), shell.home)[0]
     assert (severity, cause in found) == ("problem", True)
 
 
@@ -203,7 +204,7 @@ def test_doctor_warns_of_untrusted_hooks_and_another_home_and_is_silent_on_other
     assert [finding["cause"] for finding in shell.json("doctor")["findings"]] == [
         "Codex does not run our hooks until you trust them."
     ]
-    assert ("warning", f"Codex is on the bus in {shell.home}, not on this one.") in causes(codex, tmp_path)
+    assert ("warning", f"Codex is on the bus in {shell.home}, not on this one.") in causes(Codex(), tmp_path)
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")

@@ -5,9 +5,8 @@ import contextlib
 import pytest
 
 import peerbus
-from peerbus.actors.domain.identity import Details
+from peerbus.adapter import ExternalSession
 from peerbus.agents.coding import nudges, turn_tracker
-from peerbus.external import ExternalSession
 
 
 class Client:
@@ -29,8 +28,8 @@ class Client:
 @contextlib.asynccontextmanager
 async def client_on(home):
     async with peerbus.open_host(home, allow=[peerbus.Allow("*", "*")], close_timeout=0) as host:
-        session = await ExternalSession.open(host, "a", Details())
-        yield Client(turn_tracker.TurnTracker(session, host._bus.host.name), await host.session("peer"))
+        session = await ExternalSession.open(host, "a")
+        yield Client(turn_tracker.TurnTracker(session), await host.session("peer"))
 
 
 @pytest.fixture(autouse=True)

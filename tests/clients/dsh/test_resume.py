@@ -62,6 +62,21 @@ def test_a_resumed_session_is_unloaded_when_idle_and_one_that_cannot_load_says_w
     assert "rejected (resume-failed)" in a.calls("bus_send", target=lost.id, text="hello")
 
 
+def test_a_note_loads_no_stored_session_and_rides_with_its_next_turn(world):
+    dsh = world.dsh(world.home().install(allow=EVERYONE), "acp")
+    a, b = world.session(dsh, "a"), world.session(dsh, "b")
+    b.is_prompted().says()
+    dsh.js("await kept[id].dispose()", id=b.id)
+    a.is_prompted()
+    eventually(lambda: f"{b.id} (stored)" in a.calls("bus_roster"))
+    assert "(stored)" in a.calls("bus_send", target=b.id, text="the note", mode="note")
+    assert f"{b.id} (stored)" in a.calls("bus_roster")
+    assert not dsh.is_live(b.id)
+    a.sends(b, "the followup")
+    heard = b.hears()
+    assert "> the note" in heard and "> the followup" in heard
+
+
 def test_a_profile_without_presets_leaves_a_presets_session_to_one_that_has_them(world):
     home = world.home().install(allow=EVERYONE)
     web = world.dsh(home, "web")

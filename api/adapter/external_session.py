@@ -1,9 +1,9 @@
-"""The seam for adapters whose agents run elsewhere: in another program, with turns of its own.
+"""A session whose agent runs elsewhere: in another program, with turns of its own.
 
 An external session's turns are reported, not run. There are two ways for its mail to get there:
 
 - With an agent (a `per_session` one, whose factory loads and unloads the other half, and whose turn
-  function is never called), the adapter `hand`s mail to the client and `confirm`s it once a turn has it.
+  function is never called), the adapter `reserve`s mail for the client and `confirm`s it once a turn has it.
 - Without one, the session is a mailbox: the adapter nudges the client, and the model calls `bus_wait`.
 
 Until then a receipt says `queued`. A turn that is cut off fails, and is not run again.
@@ -11,27 +11,26 @@ Until then a receipt says `queued`. A turn that is cut off fails, and is not run
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from peerbus import client_requests, tool_targets
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.attempt import Ending
 from peerbus.actors.domain.records import Message
 from peerbus.actors.session_proxy import not_reported
 from peerbus.actors.store.client_turns import Inbox
-from peerbus.caller import Caller
-from peerbus.handover import handing_over
+from peerbus.actors.store.turns import CUT_OFF
+from peerbus.adapter.adapter_host import AdapterHost
+from peerbus.adapter.handover import handing_over
+from peerbus.host import Host, Path, details
 from peerbus.session import Session
 from peerbus.supervision import Reply
 from peerbus.tools import ToolResult
 
-if TYPE_CHECKING:
-    from peerbus.actors.domain.identity import Details
-    from peerbus.host import Host
-
-_CATALOGUE_BATCH = 200  # sessions per commit: a few milliseconds of the loop and of the store's lock
+__all__ = ["ExternalSession", "Inbox"]
 
 
 class ExternalSession(Session):
@@ -40,20 +39,38 @@ class ExternalSession(Session):
     __slots__ = ()
 
     @classmethod
-    async def open(cls, host: Host, id: str, details: Details) -> ExternalSession:
-        """Create or open the session, and keep it live in this host until it is released."""
-        opened = await host._open(id, details._replace(external=True))
-        return cls(opened._caller, opened._profile, 0)
+    async def open(
+        cls, host: Host, id: str, *, title: str | None = None, cwd: Path | None = None, app: str | None = None
+    ) -> ExternalSession:
+        """Create or open the session, and keep it live in this host until it is released.
+
+        The operator's host keeps none live, and names the `app` that the session is for.
+        """
+        return cls.of(await host._open(id, details(None, title, cwd, None, None)._replace(external=True), app))
 
     @classmethod
-    async def attach(cls, caller: Caller, id: str) -> ExternalSession:
+    async def attach(cls, host: Host, id: str) -> ExternalSession:
         """Act for a session that exists, whoever owns it."""
-        return cls(caller, await caller.call(caller.bus.session_manager, m.Attach(checks.session_id(id), False)), 0)
+        return cls.of(await client_requests.attach(host._caller, id, create=False))
+
+    @classmethod
+    async def of_shell(cls, host: Host, named: Sequence[str], name: str | None = None) -> ExternalSession | None:
+        """Act for the first session `named` in an agent's shell that exists. It may not go by another `name`."""
+        found = await client_requests.shell_session(host._caller, name, named)
+        return None if found is None else cls.of(found)
 
     @classmethod
     def of(cls, session: Session) -> ExternalSession:
         """From the handle that a `per_session` factory was given."""
         return cls(session._caller, session._profile, 0)
+
+    @property
+    def host(self) -> AdapterHost:
+        return AdapterHost(self._caller)
+
+    async def resolve(self, address: str) -> str:
+        """The id that an id, an id prefix or a title means to this session."""
+        return await tool_targets.resolve(self, address, "target")
 
     async def _report(self, report: m.ClientReport) -> Any:
         proxy = self._caller.proxy(self._profile.who)
@@ -65,9 +82,11 @@ class ExternalSession(Session):
     def handing_over(
         self, name: str, arguments: Mapping[str, Any] | None, *, borrows_answers: bool = False
     ) -> AbstractAsyncContextManager[ToolResult]:
-        """Like `call_tool`, for a block that writes the result out to the client. See `peerbus.handover`.
+        """Like `call_tool`, for a block that writes the result out to the client.
 
-        With `borrows_answers`, an ask's answer is like a wait's message: it queues again unless it is confirmed.
+        The mail in it goes back to the inbox unless the block ends normally, also if this process is killed.
+        With `borrows_answers`, an ask's answer is like a wait's message: in a session with an agent, it queues
+        again if the turn is cut off before it is confirmed.
         """
         return handing_over(self._as_model(), name, arguments, borrows_answers=borrows_answers)
 
@@ -114,7 +133,7 @@ class ExternalSession(Session):
         return messages
 
     async def confirm(self, message_ids: Iterable[str], turn: int) -> bool:
-        """The client's turn has these, handed or from a wait. False, and no turn begins, if that was known."""
+        """The client's turn has these, reserved or from a wait. False, and no turn begins, if that was known."""
         numbers = [ids.parse(id) for id in message_ids]
         return bool(await self._report(m.Confirm(numbers, checks.count(turn, "turn"))))
 
@@ -123,7 +142,12 @@ class ExternalSession(Session):
         numbers = None if message_ids is None else [ids.parse(id) for id in message_ids]
         await self._report(m.GiveBack(numbers, discard))
 
-    async def discard_waiting(self, reason: str) -> None:
+    async def cut_off(self) -> None:
+        """The client has gone: its unconfirmed mail queues again, and its running turn fails."""
+        await self.give_back()  # first: the turn's end would keep what its waits took
+        await self.end_turn(failure=CUT_OFF, public=True)
+
+    async def discard_queued(self, reason: str) -> None:
         """The client cannot be given what is queued, now or later. Those who asked are told."""
         await self._report(m.DiscardQueued(reason))
 
@@ -136,16 +160,3 @@ class ExternalSession(Session):
         """Store at once, unlike a turn's state, what finds the session's other half. For any session."""
         packed = checks.pack(value, "binding", checks.MAX_SETTINGS_BYTES)
         await self._caller.call(self._caller.bus.session_manager, m.Bind(self._profile.who, packed))
-
-
-async def catalogue(host: Host, entries: Iterable[m.Entry]) -> list[str]:
-    """Put a client's sessions on the roster without loading them. Returns the ids that another application has."""
-    marked = [
-        m.Entry(checks.session_id(id), details._replace(external=True), archived) for id, details, archived in entries
-    ]
-    foreign: list[str] = []
-    for start in range(0, len(marked), _CATALOGUE_BATCH):
-        foreign += await host._caller.call(
-            host._bus.session_manager, m.Catalogue(marked[start : start + _CATALOGUE_BATCH])
-        )
-    return foreign

@@ -1,0 +1,47 @@
+"""What an adapter needs beyond the public package, to put another program's sessions on the bus.
+
+See docs/adapters.md. The names load on first use, so an installer starts without trio.
+"""
+
+from peerbus.supervision import lazy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from peerbus.adapter.adapter_host import AdapterHost, Entry, ForeignHost, configured_settings, open_adapter_host
+    from peerbus.adapter.agent_types import Agent, PerSession, TurnFunction
+    from peerbus.adapter.external_session import ExternalSession, Inbox
+    from peerbus.adapter.for_models import RESTART_TOOL, answer_id, data_for_model, prompt, rejection, schemas
+    from peerbus.adapter.install_protocol import Finding, Installer, Report
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        {
+            "adapter_host": "AdapterHost Entry ForeignHost configured_settings open_adapter_host",
+            "agent_types": "Agent PerSession TurnFunction",
+            "external_session": "ExternalSession Inbox",
+            "for_models": "RESTART_TOOL answer_id data_for_model prompt rejection schemas",
+            "install_protocol": "Finding Installer Report",
+        },
+    )
+
+__all__ = [
+    "RESTART_TOOL",
+    "AdapterHost",
+    "Agent",
+    "Entry",
+    "ExternalSession",
+    "Finding",
+    "ForeignHost",
+    "Inbox",
+    "Installer",
+    "PerSession",
+    "Report",
+    "TurnFunction",
+    "answer_id",
+    "configured_settings",
+    "data_for_model",
+    "open_adapter_host",
+    "prompt",
+    "rejection",
+    "schemas",
+]

@@ -1,0 +1,7 @@
+"""The types of what a host takes as its `agents`, for an adapter's annotations."""
+
+from peerbus.runners.function import TurnFunction
+from peerbus.runners.per_session import PerSession
+from peerbus.runners.registry import Agent
+
+__all__ = ["Agent", "PerSession", "TurnFunction"]

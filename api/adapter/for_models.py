@@ -1,0 +1,9 @@
+"""The bus's tools, results and mail as a model gets them, in the same words through every adapter."""
+
+from peerbus.actors.domain.framing import prompt
+from peerbus.tool_schemas import RESTART, schemas
+from peerbus.tools import answer_id, data_for_model, rejection
+
+__all__ = ["RESTART_TOOL", "answer_id", "data_for_model", "prompt", "rejection", "schemas"]
+
+RESTART_TOOL: str = RESTART["name"]
