@@ -339,4 +339,4 @@ class Bus:
             return []
         others = [s for s in self.sessions.values() if s is not session and not s.archived and self.permits(session, s)]
         rows = [session, *sorted(others, key=lambda s: (not s.live, s.id))]
-        return [(s.id, "running" if s.running else "idle" if s.live else "stored") for s in rows]
+        return [(s.id, "stored" if not s.live else "running" if s.turn else "idle") for s in rows]

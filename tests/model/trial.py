@@ -191,9 +191,11 @@ class Trial:
             state, pending, replaced = mail.sent
             same("the result", (sent.target_state, sent.replaced), (state, self.ids.get(replaced)))
             self.model.proceed()
-            is_taken = mail.receipt[0] != "queued"
-            if not is_taken or (state == "live" and pending == 1):  # or the count is from before or after the take
-                same("pending_from_you", sent.pending_from_you, pending - is_taken)
+            if mail not in self.ids and mail.receipt[0] != "queued":
+                # A wait takes it in the send's own commit. A turn may, or it may begin in the next.
+                pending -= mail.receipt[0] == "received" or sent.pending_from_you < pending
+                mail.sent = state, pending, replaced
+            same("pending_from_you", sent.pending_from_you, pending)
             self.name(mail, sent.message_id)
 
     async def prompt(self, id, mode):
