@@ -13,7 +13,8 @@ import apsw
 import fasteners
 
 APP = "bench"
-ASKER, ECHO, MAILBOX = "asker", "echo", "mailbox-1"
+ASKER, ECHO = "asker", "echo"
+MAILBOX = "mailbox-5c0ffee15bad"  # only an id with a random part can be abbreviated
 
 _ORIGINALS = "originals"  # a folder beside those of the workers
 
