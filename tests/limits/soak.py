@@ -138,6 +138,8 @@ async def soak(home, messages, phases, apps):
         lanes = [
             (await host.session(f"asker-{n}"), await host.session(f"idler-{n}"), f"echo-{n}") for n in range(LANES)
         ]
+        for app in apps:  # a gauge's first turn adds rows that stay
+            await lanes[0][0].ask(f"gauge-{app}", "ready?")
         for phase in range(1, phases + 1):
             began = time.monotonic()
             async with trio.open_nursery() as nursery:

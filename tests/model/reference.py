@@ -30,6 +30,7 @@ class Mail:
     question: "Mail | None" = None  # of an answer,
     verdict: str | None = None  # with the ask's status
     answer: "Mail | None" = None  # of a question
+    to_nobody: bool = False  # of an answer: its asker had been deleted, so nothing was stored
 
 
 @dataclass(eq=False)
@@ -180,7 +181,7 @@ class Bus:
         if question.kind == "question" and question.answer is None:
             asker = question.sender
             question.answer = Mail(question.target, asker, text, "answer", question=question, verdict=verdict)
-            question.answer.chain = question.chain
+            question.answer.chain, question.answer.to_nobody = question.chain, bool(asker and asker.deleted)
             if asker:
                 asker.inbox.append(question.answer)
                 if not any(wait.wants(question.answer) for wait in asker.waits):
@@ -192,7 +193,7 @@ class Bus:
 
     def held(self, session):
         claimed = session.turn.mail if session.turn else []
-        asked = [mail for mail in claimed if mail.kind == "question" and mail.answer is None]
+        asked = [mail for mail in claimed if mail.kind == "question" and (not mail.answer or mail.answer.to_nobody)]
         return [mail for mail in session.owed if mail.answer is None] + asked
 
     def reply(self, session, text, question=None):

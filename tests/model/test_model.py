@@ -32,6 +32,16 @@ CORNERS = {
     "an archived sender cannot repeat a key": [
         *(send("ann", "bob", "k"), ("manage", "archive", "ann"), send("ann", "bob", "k")),
     ],
+    "a question stays answered when its asker is deleted": [
+        *(("ask", ("ann", "cat"), 0, None), ("reply", 0, True), ("manage", "delete", "ann"), ("reply", 0, True)),
+    ],
+    "a backlog of notes refuses only notes": [
+        *[("send", ("ann", "cat"), "note", None, False)] * 4,
+        send("ann", "cat"),
+    ],
+    "a turn rests after a CutOff, in the next host too": [
+        *(send("ann", "cat"), ("end_turn", 0, "cut off"), send("ann", "cat"), ("reopen",), ("pause", 1)),
+    ],
     "unarchiving loads nobody for a note": [("prompt", "dan", "note"), ("reopen",), ("manage", "unarchive", "dan")],
 }
 
