@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from peerbus.actors.domain.attempt import Attempt, Ending, Interruption
 from peerbus.actors.domain.identity import Profile
 from peerbus.actors.turn_limiter import Ticket, TurnLimiter
+from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef, Child, ChildRef, SupervisorRef
 from peerbus.supervision.runtime import Runtime
 
@@ -79,14 +80,19 @@ class RunnerRef(ChildRef):
         super().__init__(runtime, parent, spec)
         self._proxy: ActorRef = spec.args[0]
         self._limiter: TurnLimiter = spec.args[1]
+        self._writer: Writer = spec.args[2]
 
     @staticmethod
-    def child(proxy: ActorRef, limiter: TurnLimiter, agents: Agents, agent: str, profile: Profile) -> Child:
-        return Child(profile.who.id, RunnerRef, args=(proxy, limiter, agents, agent, profile), restart="temporary")
+    def child(
+        proxy: ActorRef, limiter: TurnLimiter, writer: Writer, agents: Agents, agent: str, profile: Profile
+    ) -> Child:
+        return Child(
+            profile.who.id, RunnerRef, args=(proxy, limiter, writer, agents, agent, profile), restart="temporary"
+        )
 
     def start(self) -> None:
         agents: Agents
-        agents, agent, profile = self.spec.args[2:]
+        agents, agent, profile = self.spec.args[3:]
         self.runner = agents.open(agent, profile, self)
         self.state = "running"
 
@@ -128,7 +134,7 @@ class RunnerRef(ChildRef):
         attempt, self._running = self._running, None
         assert attempt is not None
         self.assign(self.attempt, None)
-        self._proxy.tell(Ended(self, attempt, ending))
+        self._writer.submit(self._proxy, Ended(self, attempt, ending))
 
     def closed(self) -> None:
         self.is_closed = True

@@ -34,6 +34,7 @@ from peerbus.actors.store import (
     messages,
     queues,
     sessions,
+    summaries,
     turn_rows,
     turns,
     waits,
@@ -206,28 +207,27 @@ class SessionProxy(BusActor):
         runner = self._free_runner(session)
         if runner is None or envelope.lane == NOTE:
             return False
-        outlook = turn_rows.outlook(self.db, session.serial)
-        if outlook.has_mail or outlook.has_open_turn or not self._has_ticket():
+        summary = summaries.of_session(self.db, session.serial)
+        if summary.has_waking_mail or summary.has_notes or summary.open_turns or not self._has_ticket():
             return False
-        self._start(runner, turns.begin(self.db, session.serial, outlook, [envelope]), [envelope])
+        self._start(runner, turns.begin(self.db, session.serial, [envelope]), [envelope])
         return True
 
     def _advance(self, session: SessionRow) -> None:
         """Begin the next turn, if one can begin: one that was cut off, or else one for the oldest mail."""
         db, runner = self.db, self._free_runner(session)
         while runner is not None:
-            outlook = turn_rows.outlook(db, session.serial)
-            if outlook.has_open_turn:
+            if summaries.of_session(db, session.serial).open_turns:
                 if self._run_again(session, runner, turn_rows.open_turns(db, session.serial)[0]):
                     return
                 continue
-            mail = queues.for_turn(db, session.serial) if outlook.has_mail else None
+            mail = queues.for_turn(db, session.serial)
             if not mail:
                 break
-            if any(envelope.unchecked for envelope in mail):
+            if mail[0].unchecked or (len(mail) > 1 and queues.has_unchecked(db, session.serial)):
                 db.touch(session.serial)  # a wake checks it
             elif self._has_ticket():
-                self._start(runner, turns.begin(db, session.serial, outlook, mail), mail)
+                self._start(runner, turns.begin(db, session.serial, mail), mail)
             return
         if self._ticket is not None and self._runner is not None:
             self._drop_ticket()
@@ -397,7 +397,9 @@ class SessionProxy(BusActor):
         around = self._around
         if self._runner is not None or agent != self._agent or around.runners.ended:
             return
-        runner = around.runners.add(RunnerRef.child(self.ref, around.limiter, around.agents, agent, profile))
+        runner = around.runners.add(
+            RunnerRef.child(self.ref, around.limiter, self.writer, around.agents, agent, profile)
+        )
         assert isinstance(runner, RunnerRef)
         self._runner, self._load_is_recorded = runner, around.agents.has_factory(agent)
         if self._load_is_recorded:

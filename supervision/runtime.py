@@ -17,7 +17,7 @@ import trio
 
 from peerbus.supervision.loop_turns import LoopTurns
 from peerbus.supervision.reply import Reply
-from peerbus.supervision.tasks import AsyncioTask, Done, Runners, Task
+from peerbus.supervision.tasks import AsyncioTask, Carriers, Done, Task
 from peerbus.supervision.timers import Timer, Timers
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Runtime:
         self._interrupt: Callable[[], object] | None = None
         self._interruption: BaseException | None = None
         self._interruption_raised = False
-        self._runners = Runners()
+        self._carriers = Carriers()
         self._clock = self.spawn(self._timers.run, lambda value, error: None)
         self._turns = LoopTurns() if loop is None else None
         # Calls a function, on this thread, in the event loop's next turn.
@@ -144,7 +144,7 @@ class Runtime:
 
     def spawn(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
         """Run a trio function. `done(value, error)` is called when it ends, however it ends."""
-        return self._runners.start(function, done, self._context.copy())
+        return self._carriers.start(function, done, self._context.copy())
 
     def spawn_native(self, function: Callable[[], Awaitable[Any]], done: Done) -> Task:
         """Like `spawn`, for the application's code: under asyncio it runs as an asyncio task."""
@@ -203,7 +203,7 @@ class Runtime:
         self._clock.cancel()
         if self._turns is not None:
             self._turns.close()
-        self._runners.close()
+        self._carriers.close()
 
 
 def _freeze_in_child() -> None:

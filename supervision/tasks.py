@@ -18,7 +18,7 @@ Done = Callable[[Any, BaseException | None], object]
 
 log = logging.getLogger("peerbus.supervision")
 
-_KEPT_RUNNERS = 8  # enough for turns that follow each other; a burst makes more and drops them
+_KEPT_CARRIERS = 256  # as many as one pass can start, at about 10 KB each; a larger burst makes more and drops them
 _running: set[AsyncioTask] = set()  # asyncio holds its tasks only weakly
 
 
@@ -47,52 +47,44 @@ class Task(Protocol):
 
 
 class TrioTask:
-    __slots__ = ("_done", "_function", "_scope")
+    __slots__ = ("done", "function", "is_cancelled", "scope")
 
     def __init__(self, function: Callable[[], Awaitable[Any]], done: Done) -> None:
-        self._function = function
-        self._done = done
-        self._scope = trio.CancelScope()
-
-    async def run(self) -> None:
-        value = None
-        error: BaseException | None = None
-        try:
-            with self._scope:  # if the function left a scope open, leaving this one closes it and raises
-                value = await self._function()
-            if self._scope.cancelled_caught:
-                error = Cancelled()
-        except trio.Cancelled:
-            error = Cancelled()
-        except BaseExceptionGroup as group:
-            error = group.split(trio.Cancelled)[1] or Cancelled()
-        except BaseException as raised:
-            error = raised
-        try:
-            self._done(value, error)
-        except Exception:  # it would end the runner, and be taken for the function's fault
-            log.exception("a task's callback raised")
+        self.function = function
+        self.done = done
+        self.is_cancelled = False
+        self.scope: trio.CancelScope | None = None  # its carrier's, while it runs
 
     def cancel(self) -> None:
-        self._scope.cancel()
+        self.is_cancelled = True
+        if self.scope is not None:
+            self.scope.cancel()
+
+    def report(self, value: object, error: BaseException | None) -> None:
+        self.scope = None
+        try:
+            self.done(value, error)
+        except Exception:  # it would end the carrier, and be taken for the function's fault
+            log.exception("a task's callback raised")
 
 
-class Runners:
-    """Under system tasks: the opener's nursery would tie them to its cancellation and wrap its errors.
+class Carriers:
+    """The trio tasks that run our jobs, one after another.
 
-    A few are kept for reuse, since making one is a tenth of an ask.
+    They are under system tasks: the opener's nursery would tie them to its cancellation and wrap its errors. A few
+    are kept, each with its cancel scope until that is used, since making the two is a quarter of an ask.
     """
 
     def __init__(self) -> None:
         self._idle: list[trio.lowlevel.Task] = []
-        self._keep = _KEPT_RUNNERS
+        self._keep = _KEPT_CARRIERS
 
     def start(self, function: Callable[[], Awaitable[Any]], done: Done, context: contextvars.Context) -> TrioTask:
         job = TrioTask(function, done)
         if self._idle:
-            runner = self._idle.pop()
-            runner.context = context
-            trio.lowlevel.reschedule(runner, outcome.Value(job))
+            carrier = self._idle.pop()
+            carrier.context = context
+            trio.lowlevel.reschedule(carrier, outcome.Value(job))
         else:
             trio.lowlevel.spawn_system_task(self._guard, [job], name="peerbus", context=context)
         return job
@@ -101,25 +93,47 @@ class Runners:
         """trio fails a task that ends with a nursery left open. In a system task, that would end the whole run."""
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._serve, first, name="peerbus")
+                nursery.start_soon(self._carry, first, name="peerbus")
         except* RuntimeError:
             log.exception("a task left a nursery open")
 
     @trio.lowlevel.enable_ki_protection
-    async def _serve(self, first: list[TrioTask]) -> None:
-        runner = trio.lowlevel.current_task()
+    async def _carry(self, first: list[TrioTask]) -> None:
+        """Until a job is cancelled, raises, or leaves a scope of its own open."""
+        carrier = trio.lowlevel.current_task()
 
         def abort(_: object) -> trio.lowlevel.Abort:
-            self._idle.remove(runner)
+            self._idle.remove(carrier)
             return trio.lowlevel.Abort.SUCCEEDED
 
         job: TrioTask | None = first.pop()  # out of a list, so that the task's arguments do not keep it alive
-        while job is not None:
-            await job.run()
-            job = None
-            if len(self._idle) < self._keep and not runner.child_nurseries:
-                self._idle.append(runner)
-                job = await trio.lowlevel.wait_task_rescheduled(abort)
+        value: object = None
+        error: BaseException | None = None
+        try:
+            with trio.CancelScope() as scope:  # leaving it closes a scope that a job left open, and raises
+                innermost = carrier._cancel_status  # trio has no public way to tell which scope that is
+                while job is not None:
+                    job.scope = scope
+                    if job.is_cancelled:
+                        scope.cancel()
+                    value = await job.function()
+                    if job.is_cancelled or carrier._cancel_status is not innermost:
+                        break
+                    job.report(value, None)
+                    job = value = None
+                    if len(self._idle) < self._keep:
+                        self._idle.append(carrier)
+                        job = await trio.lowlevel.wait_task_rescheduled(abort)
+            if scope.cancelled_caught:
+                error = Cancelled()
+        except trio.Cancelled:
+            error = Cancelled()
+        except BaseExceptionGroup as group:
+            error = group.split(trio.Cancelled)[1] or Cancelled()
+        except BaseException as raised:
+            error = raised
+        if job is not None:
+            job.report(value, error)
 
     def close(self) -> None:
         self._keep = 0
@@ -137,11 +151,9 @@ class AsyncioTask:
         done: Done,
         context: contextvars.Context,
     ) -> None:
-        from peerbus.supervision.guest import WatchedTask  # which imports asyncio
-
         self._done: Done | None = done
         # Not create_task: an eager task factory would run the function inside the handler that spawns it.
-        self._task = WatchedTask(self._run(function), loop, context)
+        self._task = sys.modules["peerbus.supervision.guest"].WatchedTask(self._run(function), loop, context)
         _running.add(self)
         self._task.add_done_callback(self._never_ran)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from peerbus.actors.domain import checks
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.records import AskStatus, Message
 
 
@@ -23,6 +24,8 @@ class TurnRow:
     chain: int = 0
     due_at: float | None = None  # on the wall clock: no attempt before it
     reason: str | None = None  # why the last attempt was cut off, if it said
+    # Not in the store: the message that started it, while the turn is known to hold that as it is, and no other.
+    sole_mail: Envelope | None = None
 
 
 class Attempt(NamedTuple):

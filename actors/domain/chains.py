@@ -1,32 +1,29 @@
 """Chains: messages in a row that each woke the turn that sent the next. `max_chain` ends the endless ones."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from peerbus.actors.domain import ids
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.records import Source
+from peerbus.actors.domain.post import NOTE
 
 
-class Input(NamedTuple):
-    """A message that a turn has. `chain` is its own place in a chain."""
-
-    chain: int
-    source: Source
-    sender: str | None
-    woke: bool  # a note, or a steer that joined a running turn, did not
-
-    @property
-    def starts_anew(self) -> bool:
-        """Whether the application or a person at the command line wrote it. A restart's notice is neither's."""
-        return self.source == "user" or self.sender == ids.CLI
+def starts_anew(mail: Collection[Envelope]) -> bool:
+    """Whether the application or a person at the command line wrote any of it. A restart's notice is neither's."""
+    for envelope in mail:  # noqa: SIM110  (every turn comes by, and a generator costs more than all of this)
+        if envelope.sender_id == ids.CLI or (not envelope.sender and envelope.kind != "notice"):
+            return True
+    return False
 
 
-def length(inputs: Collection[Input]) -> int:
-    """Of the chain that has led to a turn with these inputs."""
-    if any(each.starts_anew for each in inputs):
+def length(mail: Collection[Envelope], so_far: int = 0) -> int:
+    """Of the chain that has led to a turn with this mail. A note woke nobody."""
+    if starts_anew(mail):
         return 0
-    return max((each.chain for each in inputs if each.woke), default=0)
+    for envelope in mail:
+        if envelope.chain > so_far and envelope.lane != NOTE:
+            so_far = envelope.chain
+    return so_far
 
 
 def extend(so_far: int, limit: int) -> int:

@@ -12,6 +12,16 @@ _UNDECIDED = Settings()
 
 
 @dataclass(slots=True)
+class Pair:
+    """What one session has sent to another, answers aside."""
+
+    queued: int
+    notes: int  # of those
+    last_rate_number: int
+    is_on_record: bool = False  # as correspondents
+
+
+@dataclass(slots=True)
 class Delivery:
     """Each actor fills in its decision. It lives for one transaction, in which none of them can go out of date."""
 
@@ -25,6 +35,7 @@ class Delivery:
     # The allowlist's.
     limits: Settings = _UNDECIDED
     # The rate limiter's.
-    rate_number: int | None = None
+    pair: Pair | None = None
+    is_rated: bool = False  # it counts in the pair's window
     chain: int = 0
     replaces: Envelope | None = None

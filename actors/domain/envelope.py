@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from peerbus.actors.domain import failures, ids
 from peerbus.actors.domain.identity import Who
+from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Answer, AskStatus, Kind, Message, Source
-from peerbus.actors.domain.states import Position
+from peerbus.actors.domain.states import IN_QUEUE, Position
 
 
 @dataclass(slots=True)
@@ -42,6 +43,15 @@ class Envelope:
     @property
     def source(self) -> Source:
         return source_of(self.sender, self.kind)
+
+    def answer(self, seq: int, status: AskStatus, text: str, reason: str | None, now: float) -> "Envelope":
+        """The answer to this question, yet to be stored."""
+        # fmt: off
+        return Envelope(
+            IN_QUEUE, seq, ids.answer_to(self.id), self.sender, self.sender_id, self.target, self.target_id, "answer",
+            FOLLOWUP, seq, self.chain, now, text, status, self.turn, self.seq, reason, is_stored=False,
+        )
+        # fmt: on
 
     def as_message(self) -> Message:
         """As its receiver may see it."""

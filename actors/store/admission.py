@@ -17,23 +17,14 @@ def seal(db: Store, delivery: Delivery) -> Envelope:
     """The message's envelope, for the caller to queue or hand out. Then it must call `conclude`."""
     post, target, replaced = delivery.post, delivery.target, delivery.replaces
     sender, seq = post.sender, messages.next_seq(db)
+    # fmt: off
     envelope = Envelope(
-        position=states.IN_QUEUE,
-        seq=seq,
-        id=post.id,
-        target=target.serial,
-        target_id=target.id,
-        sender=sender.serial,
-        sender_id=sender.id or None,
-        kind=post.kind,
-        lane=post.lane,
-        place=seq,
-        chain=delivery.chain,
-        sent_at=time.time(),
-        body=post.body,
-        rate_number=delivery.rate_number,
-        is_stored=False,
+        states.IN_QUEUE, seq, post.id, target.serial, target.id, sender.serial, sender.id or None, post.kind, post.lane,
+        seq, delivery.chain, time.time(), post.body, is_stored=False,
     )
+    # fmt: on
+    if delivery.pair is not None and delivery.is_rated:
+        envelope.rate_number = delivery.pair.last_rate_number = delivery.pair.last_rate_number + 1
     if replaced is not None:
         envelope.place, envelope.replaced = replaced.place, replaced.id
         answers.discard(db, [replaced], f"superseded by {ids.show(post.id)}")
@@ -47,7 +38,7 @@ def seal(db: Store, delivery: Delivery) -> Envelope:
 def conclude(db: Store, delivery: Delivery, envelope: Envelope, state: TargetState, *, busy: bool = False) -> Committed:
     """What the sender is told, which a repeat of its key is told too."""
     post, note = delivery.post, delivery.note
-    pending = messages.backlog(db, envelope.target, envelope.sender, post.sender.id).messages if envelope.sender else 0
+    pending = 0 if delivery.pair is None else delivery.pair.queued
     if post.key is not None:
         values = (envelope.seq, envelope.target, envelope.sender, post.key, state, pending, note)
         db.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", values)

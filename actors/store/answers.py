@@ -6,7 +6,6 @@ from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.attempt import Verdict
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Replied
 from peerbus.actors.domain.states import Event
 from peerbus.actors.store import messages, sessions, turn_rows, waits
@@ -30,26 +29,7 @@ def settle(db: Store, envelope: Envelope, event: Event | None, verdict: Verdict)
         messages.link_answer(db, envelope)
     else:
         messages.move(db, envelope, event)
-    answer = Envelope(
-        position=states.IN_QUEUE,
-        seq=seq,
-        id=ids.answer_to(envelope.id),
-        target=envelope.sender,
-        target_id=envelope.sender_id,
-        sender=envelope.target,
-        sender_id=envelope.target_id,
-        kind="answer",
-        lane=FOLLOWUP,
-        place=seq,
-        chain=envelope.chain,
-        sent_at=time.time(),
-        body=verdict.text,
-        status=verdict.status,
-        answered_in=envelope.turn,
-        partner=envelope.seq,
-        reason=verdict.reason,
-        is_stored=False,
-    )
+    answer = envelope.answer(seq, verdict.status, verdict.text, verdict.reason, time.time())
     if waits.offer(db, answer):
         return
     if answer.target:

@@ -56,7 +56,7 @@ def begin(db: Store, session: SessionRow, number: int | None) -> TurnRow:
     if running is not None and running.number == number:
         return running
     end(db, session, "fail", failure("the turn was interrupted"))
-    return turns.begin(db, session.serial, turn_rows.outlook(db, session.serial), [], number)
+    return turns.begin(db, session.serial, [], number)
 
 
 def end(db: Store, session: SessionRow, how: TurnEnd, verdict: Verdict) -> None:
@@ -66,7 +66,7 @@ def end(db: Store, session: SessionRow, how: TurnEnd, verdict: Verdict) -> None:
         turns.finish(db, session, turn, how, verdict)
 
 
-def next_mail(db: Database, session: SessionRow, *, may_start: bool) -> list[Envelope]:
+def next_mail(db: Store, session: SessionRow, *, may_start: bool) -> list[Envelope]:
     """What to give the client now: steers for a running turn, or else the next turn's mail."""
     if turn_rows.open_turn(db, session.serial) is not None:
         return queues.share(db, session.serial, STEER)

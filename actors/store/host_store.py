@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from peerbus.actors.domain.attempt import TurnRow
+from peerbus.actors.domain.delivery import Pair
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.wait import WaitRow
@@ -26,14 +29,18 @@ class Reaped(NamedTuple):
     slot: int
 
 
-class Backlog:
-    """One sender's queued mail at one target, answers aside."""
+@dataclass(slots=True)
+class Summary:
+    """Of one session. Where a flag is false there is nothing to look for; where it is true, there may be."""
 
-    __slots__ = ("messages", "notes")
-
-    def __init__(self, messages: int, notes: int) -> None:
-        self.messages = messages
-        self.notes = notes  # of those
+    open_turns: list[TurnRow]
+    free_rows: list[int]  # of its turns that have ended
+    last_turn: int
+    has_waking_mail: bool
+    has_notes: bool
+    has_waits: bool  # for any message
+    has_asks: bool  # or other waits for an answer
+    has_data: bool
 
 
 class Store(Database):
@@ -52,7 +59,10 @@ class Store(Database):
         # The caches.
         self.sessions_by_id: dict[str, SessionRow] = {}
         self.sessions_by_serial: dict[int, SessionRow] = {}
-        self.backlogs: dict[tuple[int, int], Backlog] = {}
+        self.summaries: dict[int, Summary] = {}
+        self.pairs: dict[tuple[int, int], Pair] = {}
+        self.asks: dict[int, WaitRow] = {}  # by question, where the ask's own wait is the only one for the answer
+        self.known_hosts: set[str] = set()
         self.last_seq: int | None = None
         self.generation = 0  # rises whenever a session or a grant may have changed
         self.followed = 0  # how far this host has read the table of changes
@@ -75,8 +85,7 @@ class Store(Database):
         """At the start of a transaction: drop what other hosts' commits have outdated, and note what they touched."""
         if self.version_now() == self._version:
             return
-        self.backlogs.clear()
-        self.last_seq = None
+        self.forget_mail()
         changed = self.all("SELECT seq, session FROM changes WHERE seq > ? ORDER BY seq", (self.followed,))
         if changed:
             self._forget_sessions()
@@ -95,11 +104,18 @@ class Store(Database):
         """After a rollback: forget all that the transaction did, and what it had read of the changes."""
         self.touched.clear()
         self.news.clear()
-        self.backlogs.clear()
+        self.forget_mail()
         self.wants_sync = False
-        self.last_seq = self._version = None
+        self._version = None
         self.followed = followed
         self._forget_sessions()
+
+    def forget_mail(self) -> None:
+        self.summaries.clear()
+        self.pairs.clear()
+        self.asks.clear()
+        self.known_hosts.clear()
+        self.last_seq = None
 
     def _forget_sessions(self) -> None:
         self.sessions_by_id.clear()

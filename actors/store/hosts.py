@@ -35,6 +35,13 @@ def by_name(db: Database, name: str) -> HostRow | None:
     return None if row is None else HostRow(*row)
 
 
+def is_on_record(db: Store, name: str) -> bool:
+    """From memory, inside a transaction."""
+    if name not in db.known_hosts and by_name(db, name) is not None:
+        db.known_hosts.add(name)
+    return name in db.known_hosts
+
+
 def is_alive(db: Store, host: HostRow | None) -> bool:
     """Its row was read before its lock is probed, so the slot's next holder is never taken for dead."""
     return host is not None and (host.name == db.host or slots.is_held(db, db.home, host.slot))
@@ -46,7 +53,8 @@ def add(db: Database, host: HostRow) -> None:
         db.run("INSERT OR REPLACE INTO apps VALUES (?, ?)", (host.app, host.policy))
 
 
-def remove(db: Database, name: str) -> None:
+def remove(db: Store, name: str) -> None:
+    db.known_hosts.discard(name)
     db.run("DELETE FROM hosts WHERE name = ?", (name,))
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.post import NOTE
-from peerbus.actors.domain.states import IN_QUEUE, TRANSITIONS, Event, Position
+from peerbus.actors.domain.states import FIRST_INDEXED_HOLDER, IN_QUEUE, TRANSITIONS, Event, Position
 from peerbus.actors.store import marks
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.host_store import MAX_REMEMBERED, Backlog, Store
-from peerbus.actors.store.schema import HAS_OWN_ID, IS_HELD, IS_QUEUED
+from peerbus.actors.store.host_store import Store
+from peerbus.actors.store.schema import HAS_OWN_ID, IS_HELD
 
 # In the order of `Envelope`'s fields. The position is read as one number, which finds it in `_POSITIONS`.
 _COLUMNS = """(state << 16) + (holder << 8) + outcome, seq, id, target, target_id, sender, sender_id, kind, lane, place,
@@ -20,6 +20,7 @@ WHOLE = f"SELECT {_COLUMNS.format(body='body')} FROM messages"
 WITHOUT_BODY = f"SELECT {_COLUMNS.format(body=repr(''))} FROM messages"  # for mail that is only to be moved
 
 _POSITIONS = {each.state << 16 | each.holder << 8 | each.outcome: each for each in states.RECEIPTS}
+_DAMAGED = Position(-1)
 
 _INSERT = """INSERT INTO messages (seq, state, holder, outcome, id, target, target_id, sender, sender_id, kind, lane,
     place, chain, sent_at, moved_at, status, answered_in, partner, reason, turn, taker, unchecked, rate_number,
@@ -30,11 +31,7 @@ _UPDATE = """UPDATE messages SET state = ?, holder = ?, outcome = ?, partner = ?
 
 def select(db: Database, sql: str, values: Sequence[Any]) -> list[Envelope]:
     """`sql` starts with `WHOLE` or `WITHOUT_BODY`."""
-    return [Envelope(_position(position), *columns) for position, *columns in db.all(sql, values)]
-
-
-def _position(number: int) -> Position:
-    return _POSITIONS.get(number) or Position(number >> 16, number >> 8 & 255, number & 255)  # a damaged row
+    return [Envelope(_POSITIONS.get(row[0], _DAMAGED), *row[1:]) for row in db.all(sql, values)]
 
 
 def by_seq(db: Database, seq: int, columns: str = WHOLE) -> Envelope | None:
@@ -78,6 +75,9 @@ def move(db: Store, envelope: Envelope, event: Event) -> None:
     """Write the envelope in the position that `event` leads to. A new one is inserted there, which saves a write."""
     before = envelope.position
     after = envelope.position = TRANSITIONS[event][before]
+    state, holder, outcome = after
+    if holder >= FIRST_INDEXED_HOLDER:  # its turn holds more than the message that started it
+        db.summaries.pop(envelope.target, None)
     if not envelope.is_stored:
         insert(db, envelope)
         return
@@ -85,7 +85,6 @@ def move(db: Store, envelope: Envelope, event: Event) -> None:
     if before is IN_QUEUE or after is IN_QUEUE:
         moved_at = time.time()
         _count(db, envelope, 1 if after is IN_QUEUE else -1)
-    state, holder, outcome = after
     db.run(
         _UPDATE,
         (
@@ -125,37 +124,25 @@ def insert(db: Store, e: Envelope) -> None:
         _count(db, e, 1)
 
 
-def link_answer(db: Database, question: Envelope) -> None:
+def link_answer(db: Store, question: Envelope) -> None:
     """For a question that gets its answer and keeps its position."""
     db.run("UPDATE messages SET partner = ? WHERE seq = ?", (question.partner, question.seq))
-
-
-def backlog(db: Store, target: int, sender: int, sender_id: str) -> Backlog:
-    """Counted once, and then kept in step by every move, so that a send never counts a deep inbox."""
-    found = db.backlogs.get((target, sender))
-    if found is None:
-        if len(db.backlogs) >= MAX_REMEMBERED:
-            db.backlogs.clear()
-        ((messages, notes),) = db.all(
-            f"""SELECT count(*), count(*) FILTER (WHERE lane = {NOTE}) FROM messages INDEXED BY queue_by_sender
-            WHERE target = ? AND sender_id = ? AND {IS_QUEUED} AND sender = ? AND {HAS_OWN_ID}""",
-            (target, sender_id, sender),
-        )
-        found = db.backlogs[target, sender] = Backlog(messages, notes)
-    return found
+    db.summaries.pop(question.target, None)
 
 
 def _count(db: Store, envelope: Envelope, change: int) -> None:
-    counted = db.backlogs.get((envelope.target, envelope.sender))
-    if counted is not None and envelope.kind != "answer":
-        counted.messages += change
-        if envelope.lane == NOTE:
-            counted.notes += change
-
-
-def last_rate_number(db: Database, target: int, sender: int) -> int:
-    sql = "SELECT max(rate_number) FROM messages WHERE target = ? AND sender = ? AND rate_number IS NOT NULL"
-    return db.value(sql, (target, sender)) or 0
+    """Keep the summaries in step with a message that enters (1) or leaves (-1) the queue."""
+    is_note = envelope.lane == NOTE
+    pair = db.pairs.get((envelope.target, envelope.sender))
+    if pair is not None and envelope.kind != "answer":
+        pair.queued += change
+        if is_note:
+            pair.notes += change
+    if change > 0 and (summary := db.summaries.get(envelope.target)) is not None:
+        if is_note:
+            summary.has_notes = True
+        else:
+            summary.has_waking_mail = True
 
 
 def sent_at(db: Database, target: int, sender: int, rate_number: int) -> float | None:

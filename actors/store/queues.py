@@ -3,8 +3,9 @@
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import CONTINUATION, FOLLOWUP, NOTE, STEER
-from peerbus.actors.store import messages
+from peerbus.actors.store import messages, summaries
 from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
 from peerbus.actors.store.schema import IS_QUEUED
 
@@ -39,14 +40,19 @@ def has_mail_in(db: Database, session: int, lane: int) -> bool:
     return db.one(f"SELECT 1 FROM messages {_OF_SESSION} AND lane = ?2 LIMIT 1", (session, lane)) is not None
 
 
-def for_turn(db: Database, session: int) -> list[Envelope]:
+def for_turn(db: Store, session: int) -> list[Envelope]:
     """The mail of the next turn, with the message that starts it first: one followup, or steers; and notes."""
-    mail = messages.select(db, _NEXT_WAKING, (session,))
+    summary = summaries.of_session(db, session)
+    mail = messages.select(db, _NEXT_WAKING, (session,)) if summary.has_waking_mail else []
     if not mail:
+        summary.has_waking_mail = False
         return mail
     if mail[0].lane == STEER:
         mail = share(db, session, STEER)
+    if not summary.has_notes:
+        return mail
     notes = share(db, session, NOTE)
+    summary.has_notes = bool(notes)
     if notes and len(notes[0].body) > MAX_SHARE_BYTES and mail[0].kind == "question":
         return notes  # one so large gets a turn to itself, so that the question cannot fail because of it
     return mail + notes

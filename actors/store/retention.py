@@ -49,6 +49,7 @@ def purge(db: Store, app: str | None, cutoff: float, now: float) -> bool:
 def _remove(db: Store, seqs: list[int]) -> None:
     if seqs:
         messages.keep_last_seq(db)
+        db.pairs.clear()  # a pair whose mail is gone numbers anew
         for sql in ("DELETE FROM messages WHERE seq = ?", "DELETE FROM keys WHERE message = ?"):
             db.run_many(sql, [(seq,) for seq in seqs])
 

@@ -13,6 +13,8 @@ IS_HELD: Final = f"holder >= {states.FIRST_INDEXED_HOLDER}"
 HAS_OWN_ID: Final = "kind != 'answer'"  # an answer is found through its question
 IS_CUT_OFF: Final = "open AND host IS NULL"
 
+TURN_COLUMNS: Final = "row, session, number, open, host, lead, attempt, crashes, company, chain, due_at, reason"
+
 TABLES: Final = f"""
 CREATE TABLE hosts (
     slot INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, app TEXT, pid INTEGER NOT NULL,

@@ -4,6 +4,7 @@ from typing import Literal
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.identity import Details, Profile, SessionRow, Who
+from peerbus.actors.store import summaries
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import MAX_REMEMBERED, Store
 
@@ -85,14 +86,18 @@ def save(db: Store, id: str, app: str | None, details: Details) -> SessionRow:
     return saved
 
 
-def put(db: Database, session: int, column: Literal["settings", "state", "binding"], packed: bytes) -> None:
+def put(db: Store, session: int, column: Literal["settings", "state", "binding"], packed: bytes) -> None:
+    if session in db.summaries:
+        db.summaries[session].has_data = True
     db.run(
         f"INSERT INTO session_data (session, {column}) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET {column} = ?2",
         (session, packed),
     )
 
 
-def settings_and_state(db: Database, session: int) -> tuple[bytes | None, bytes | None]:
+def settings_and_state(db: Store, session: int) -> tuple[bytes | None, bytes | None]:
+    if not summaries.of_session(db, session).has_data:
+        return None, None
     return db.one("SELECT settings, state FROM session_data WHERE session = ?", (session,)) or (None, None)
 
 
@@ -123,4 +128,5 @@ def remove(db: Store, session: int) -> None:
         ("sessions", "serial"),
     ):
         db.run(f"DELETE FROM {table} WHERE {column} = ?", (session,))
+    db.summaries.pop(session, None)
     db.announce(session)

@@ -1,37 +1,21 @@
 """Rows of the table of turns."""
 
-import dataclasses
 import time
 from collections.abc import Collection
 
 from peerbus.actors.domain import chains
 from peerbus.actors.domain.attempt import TurnRow
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.wait import RUNNING_TURN
+from peerbus.actors.store import summaries
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.schema import IS_CUT_OFF, IS_QUEUED
+from peerbus.actors.store.host_store import Store, Summary
+from peerbus.actors.store.schema import IS_CUT_OFF, TURN_COLUMNS
 
-_SELECT = f"SELECT {', '.join(field.name for field in dataclasses.fields(TurnRow))} FROM turns"
-# A row that is free for a new turn, the number of the last, whether a turn is open, and whether mail is queued.
-_OUTLOOK = f"""SELECT min(iif(open, NULL, row)), max(number), max(open),
-    EXISTS (SELECT 1 FROM messages INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED})
-    FROM turns INDEXED BY turns_of WHERE session = ?1"""
-_BEGIN = """INSERT INTO turns VALUES (?1, ?2, ?3, 1, ?4, ?5, 1, 0, 1, ?6, NULL, NULL, ?7)"""
-_BEGIN_AGAIN = """UPDATE turns SET number = ?3, open = 1, host = ?4, lead = ?5, attempt = 1, crashes = 0, company = 1,
-    chain = ?6, due_at = NULL, reason = NULL, began_at = ?7 WHERE row = ?1 AND session = ?2"""
-
-
-@dataclasses.dataclass(slots=True)
-class Outlook:
-    """What decides whether, and as what, a session's next turn can begin."""
-
-    free_row: int | None
-    last_number: int | None
-    has_open_turn: bool
-    has_mail: bool
-
-
-def outlook(db: Database, session: int) -> Outlook:
-    return Outlook(*db.all(_OUTLOOK, (session,))[0])
+_SELECT = f"SELECT {TURN_COLUMNS} FROM turns"
+_BEGIN = "INSERT INTO turns VALUES (?1, ?2, ?3, 1, ?4, ?5, 1, 0, 1, ?6, NULL, NULL, ?7)"
+_BEGIN_IN_FREE_ROW = """UPDATE turns SET number = ?3, open = 1, host = ?4, lead = ?5, attempt = 1, crashes = 0,
+    company = 1, chain = ?6, due_at = NULL, reason = NULL, began_at = ?7 WHERE row = ?1"""
 
 
 def open_turns(db: Database, session: int) -> list[TurnRow]:
@@ -43,14 +27,17 @@ def open_turn(db: Database, session: int, number: int = RUNNING_TURN) -> TurnRow
     return next((turn for turn in open_turns(db, session) if number in (RUNNING_TURN, turn.number)), None)
 
 
-def begin(
-    db: Database, session: int, free_row: int | None, number: int, host: str, lead: int | None, chain: int
-) -> TurnRow:
-    db.run(_BEGIN if free_row is None else _BEGIN_AGAIN, (free_row, session, number, host, lead, chain, time.time()))
-    return TurnRow(free_row or db.last_row(), session, number, True, host, lead, chain=chain)
+def begin(db: Store, session: int, summary: Summary, number: int, lead: int | None, chain: int) -> TurnRow:
+    row = summary.free_rows.pop() if summary.free_rows else None
+    db.run(_BEGIN if row is None else _BEGIN_IN_FREE_ROW, (row, session, number, db.host, lead, chain, time.time()))
+    turn = TurnRow(row or db.last_row(), session, number, True, db.host, lead, 1, 0, 1, chain)
+    summary.open_turns.append(turn)
+    summary.last_turn = number
+    return turn
 
 
-def update(db: Database, turn: TurnRow) -> None:
+def update(db: Store, turn: TurnRow) -> None:
+    db.summaries.pop(turn.session, None)
     db.run(
         """UPDATE turns SET host = ?, lead = ?, attempt = ?, crashes = ?, company = ?, chain = ?, due_at = ?, reason = ?
         WHERE row = ?""",
@@ -68,26 +55,24 @@ def update(db: Database, turn: TurnRow) -> None:
     )
 
 
-def close(db: Database, turn: TurnRow) -> bool:
-    """False if that attempt is over already, by a cancel for instance."""
-    db.run(
-        "UPDATE turns SET open = 0 WHERE row = ? AND session = ? AND number = ? AND attempt = ? AND open",
-        (turn.row, turn.session, turn.number, turn.attempt),
-    )
-    return bool(db.changes())
+def close(db: Store, ended: TurnRow) -> TurnRow | None:
+    """Returns the turn as it was until now. None if that attempt is over already, by a cancel for instance."""
+    summary = summaries.of_session(db, ended.session)
+    for index, turn in enumerate(summary.open_turns):
+        if turn.number == ended.number and turn.attempt == ended.attempt:
+            db.run("UPDATE turns SET open = 0 WHERE row = ?", (turn.row,))
+            del summary.open_turns[index]
+            summary.free_rows.append(turn.row)
+            return turn
+    return None
 
 
-def chain(db: Database, session: int) -> int:
-    """The length of the chain that has led to a session's open turn."""
-    return db.value("SELECT max(chain) FROM turns INDEXED BY turns_of WHERE session = ? AND open", (session,)) or 0
-
-
-def lengthen_chain(db: Database, turn: TurnRow, inputs: Collection[chains.Input]) -> None:
-    """Count what a turn has been given since it began."""
-    anew = any(each.starts_anew for each in inputs)
-    length = 0 if anew else max(turn.chain, chains.length(inputs))
+def lengthen_chain(db: Store, turn: TurnRow, mail: Collection[Envelope], *, woke: bool = True) -> None:
+    """Count what a turn has been given since it began. Mail that only joined it can start the chain anew, no more."""
+    length = chains.length(mail, turn.chain) if woke or chains.starts_anew(mail) else turn.chain
     if length != turn.chain:
         turn.chain = length
+        db.summaries.pop(turn.session, None)
         db.run("UPDATE turns SET chain = ? WHERE row = ?", (length, turn.row))
 
 

@@ -4,15 +4,14 @@ from peerbus.actors.domain import chains, states
 from peerbus.actors.domain.attempt import TurnRow, Verdict, failure
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
-from peerbus.actors.domain.post import CONTINUATION, NOTE
+from peerbus.actors.domain.post import CONTINUATION
 from peerbus.actors.domain.records import Message
 from peerbus.actors.domain.states import TurnEnd
-from peerbus.actors.store import answers, messages, queues, turn_rows, waits
+from peerbus.actors.store import answers, messages, queues, summaries, turn_rows, waits
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
 from peerbus.actors.store.schema import IS_HELD
-from peerbus.actors.store.turn_rows import Outlook
 
 CUT_OFF = "the turn was cut off, and is not run again"
 
@@ -30,23 +29,22 @@ def would_run(db: Database, session: int) -> bool:
     return queues.has_waking_mail(db, session) or bool(turn_rows.open_turns(db, session))
 
 
-def begin(db: Store, session: int, outlook: Outlook, mail: list[Envelope], number: int | None = None) -> TurnRow:
+def begin(db: Store, session: int, mail: list[Envelope], number: int | None = None) -> TurnRow:
     """Begin a turn with this mail, the first of which starts it. Only a client numbers its own turns."""
-    number = number or (outlook.last_number or 0) + 1
-    chain = chains.length([_input(envelope) for envelope in mail])
-    turn = turn_rows.begin(db, session, outlook.free_row, number, db.host, mail[0].seq if mail else None, chain)
+    summary = summaries.of_session(db, session)
+    turn = turn_rows.begin(
+        db, session, summary, number or summary.last_turn + 1, mail[0].seq if mail else None, chains.length(mail)
+    )
     _claim(db, turn, mail)
+    if len(mail) == 1:
+        turn.sole_mail = mail[0]
     return turn
 
 
 def join(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
     """Give a client's turn the mail that it has confirmed."""
-    turn_rows.lengthen_chain(db, turn, [_input(envelope) for envelope in mail])
+    turn_rows.lengthen_chain(db, turn, mail)
     _claim(db, turn, mail)
-
-
-def _input(envelope: Envelope) -> chains.Input:
-    return chains.Input(envelope.chain, envelope.source, envelope.sender_id, envelope.lane != NOTE)
 
 
 def _claim(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
@@ -69,8 +67,7 @@ def steer(db: Store, turn: TurnRow, steers: list[Envelope]) -> None:
     for envelope in steers:
         envelope.turn = turn.number
         messages.move(db, envelope, "steer")
-    joined = [chains.Input(each.chain, each.source, each.sender_id, woke=False) for each in steers]
-    turn_rows.lengthen_chain(db, turn, joined)
+    turn_rows.lengthen_chain(db, turn, steers, woke=False)
 
 
 def mail_of(db: Database, turn: TurnRow, *, bodies: bool = False) -> list[Envelope]:
@@ -83,9 +80,10 @@ def finish(db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict:
 
     If the turn asked for a restart, its question passes to the continuation.
     """
-    if not turn_rows.close(db, turn):
+    known = turn_rows.close(db, turn)
+    if known is None:
         return False
-    mail = mail_of(db, turn)
+    mail = mail_of(db, known) if known.sole_mail is None else [known.sole_mail]
     continues = session.restarting and end != "cancel" and _continues_after_restart(db, turn)
     # A client's turn can take several questions with waits. One text must not go to several askers.
     several_owed = session.external and sum(envelope.position is states.OWED for envelope in mail) > 1
@@ -113,7 +111,7 @@ def _continues_after_restart(db: Database, turn: TurnRow) -> bool:
     return db.one(sql, (turn.session, turn.number)) is not None
 
 
-def cut_off(db: Database, turn: TurnRow, *, company: int | None) -> None:
+def cut_off(db: Store, turn: TurnRow, *, company: int | None) -> None:
     """An attempt is over without an end. With a `company`, that counts as a crash; a clean close has none."""
     turn.host = None
     if company is not None:

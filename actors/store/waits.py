@@ -7,14 +7,14 @@ So no queued message is one that an open wait wants, and a turn may take whateve
 import dataclasses
 from collections.abc import Iterable
 
-from peerbus.actors.domain import chains, cycles, ids, states
+from peerbus.actors.domain import cycles, ids, states
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.states import Event
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER, WaitRow
-from peerbus.actors.store import hosts, messages, queues, sessions, turn_rows
+from peerbus.actors.store import hosts, messages, queues, sessions, summaries, turn_rows
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.host_store import Handed, Store
+from peerbus.actors.store.host_store import MAX_REMEMBERED, Handed, Store
 
 _SELECT = f"SELECT {', '.join(field.name for field in dataclasses.fields(WaitRow))} FROM waits"
 _KEY = "session = ? AND question = ? AND sender_id = ? AND id = ?"
@@ -25,22 +25,36 @@ _OLDEST_FOR_ANY_AND_FOR_SENDER = " UNION ALL ".join(
     for sender in (repr(ANY_SENDER), "?2")
 )
 _FOR_ANSWER = f"{_SELECT} WHERE session = ? AND question = ? AND sender_id IN ('{ANY_SENDER}', ?) AND {_UNSERVED}"
+_ADD_FOR_ASK = f"INSERT INTO waits VALUES (?1, ?2, '{ANY_SENDER}', ?2, ?3, NULL, ?4, NULL)"
+_REMOVE = f"DELETE FROM waits WHERE {_KEY}"
 _GONE = 0  # in place of a message, for a wait whose session was deleted
 
 
-def add(db: Database, wait: WaitRow) -> None:
+def add(db: Store, wait: WaitRow) -> None:
+    _note(db, wait)
+    db.asks.pop(wait.question, None)
     db.run(
         "INSERT OR REPLACE INTO waits VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (wait.session, wait.question, wait.sender_id, wait.id, wait.host, wait.turn, wait.target, wait.message),
     )
 
 
-def add_for_ask(db: Database, question: Envelope, host: str) -> None:
+def add_for_ask(db: Store, question: Envelope, host: str) -> None:
     """A forwarded question can outlive its asker's host, and then nobody would end the wait."""
-    db.run(
-        f"INSERT INTO waits SELECT ?1, ?2, '{ANY_SENDER}', ?2, name, NULL, ?3, NULL FROM hosts WHERE name = ?4",
-        (question.sender, question.id, question.target, host),
-    )
+    wait = WaitRow(question.sender, question.id, ANY_SENDER, question.id, host, None, question.target)
+    if host == db.host or hosts.is_on_record(db, host):
+        db.run(_ADD_FOR_ASK, (wait.session, wait.id, host, wait.target))
+        _note(db, wait)
+        if len(db.asks) < MAX_REMEMBERED:
+            db.asks[question.id] = wait
+
+
+def _note(db: Store, wait: WaitRow) -> None:
+    summary = db.summaries.get(wait.session)
+    if summary is not None and wait.question == ANY_MESSAGE:
+        summary.has_waits = True
+    elif summary is not None:
+        summary.has_asks = True
 
 
 def reread(db: Database, wait: WaitRow) -> WaitRow | None:
@@ -48,8 +62,9 @@ def reread(db: Database, wait: WaitRow) -> WaitRow | None:
     return None if row is None else WaitRow(*row)
 
 
-def remove(db: Database, wait: WaitRow) -> None:
-    db.run(f"DELETE FROM waits WHERE {_KEY}", (wait.session, wait.question, wait.sender_id, wait.id))
+def remove(db: Store, wait: WaitRow) -> None:
+    db.asks.pop(wait.question, None)
+    db.run(_REMOVE, (wait.session, wait.question, wait.sender_id, wait.id))
 
 
 def any_for(db: Database, session: int) -> bool:
@@ -65,8 +80,10 @@ def served(db: Database, host: str) -> list[int]:
     return [id for (id,) in db.all(f"SELECT id FROM waits WHERE host = ? AND NOT {_UNSERVED}", (host,))]
 
 
-def loop(db: Database, asker: int, target: int) -> list[int] | None:
+def loop(db: Store, asker: int, target: int) -> list[int] | None:
     """The sessions of the deadlock that this ask would complete."""
+    if not summaries.of_session(db, target).has_asks:
+        return None
     sql = f"SELECT DISTINCT target FROM waits WHERE session = ? AND question > {ANY_MESSAGE} AND target IS NOT NULL"
     return cycles.loop(asker, target, lambda session: [other for (other,) in db.all(sql, (session,))])
 
@@ -78,6 +95,8 @@ def offer(db: Store, envelope: Envelope) -> bool:
     """Give a message that is queued, or about to be, to the wait that wants it. False if none does."""
     if envelope.kind == "answer" and _offer_answer(db, envelope):
         return True
+    if not summaries.of_session(db, envelope.target).has_waits:
+        return False
     while found := db.all(_OLDEST_FOR_ANY_AND_FOR_SENDER, (envelope.target, envelope.sender_id)):
         wait = min((WaitRow(*row) for row in found), key=lambda wait: wait.id)
         if not _may_take(db, envelope):
@@ -87,6 +106,7 @@ def offer(db: Store, envelope: Envelope) -> bool:
             return True
         # Mail that is reserved for a dead host would be overtaken until somebody reaps it.
         db.run(f"DELETE FROM waits WHERE session = ? AND host = ? AND {_UNSERVED}", (wait.session, wait.host))
+        db.asks.clear()
     return False
 
 
@@ -102,12 +122,13 @@ def _may_take(db: Store, envelope: Envelope) -> bool:
 
 def _offer_answer(db: Store, answer: Envelope) -> bool:
     """The oldest wait, which is the ask's own if that still waits, takes it. The others only read it."""
-    found = db.all(_FOR_ANSWER, (answer.target, ids.question_of(answer.id), answer.sender_id))
-    if len(found) == 1:
-        hand(db, WaitRow(*found[0]), answer)
-    else:
-        for wait in sorted((WaitRow(*row) for row in found), key=lambda wait: wait.id):
-            hand(db, wait, answer)
+    question = ids.question_of(answer.id)
+    if question in db.asks:
+        hand(db, db.asks[question], answer)
+        return True
+    found = db.all(_FOR_ANSWER, (answer.target, question, answer.sender_id))
+    for wait in sorted((WaitRow(*row) for row in found), key=lambda wait: wait.id):
+        hand(db, wait, answer)
     return bool(found)
 
 
@@ -139,9 +160,7 @@ def keep(db: Store, wait: WaitRow, envelope: Envelope) -> None:
         session = sessions.get(db, wait.session)
         is_mailbox = session is not None and session.agent is None  # its client gets all of its mail this way
         event = event if is_mailbox else "borrow"
-        turn_rows.lengthen_chain(
-            db, turn, [chains.Input(envelope.chain, envelope.source, envelope.sender_id, is_mailbox)]
-        )
+        turn_rows.lengthen_chain(db, turn, [envelope], woke=is_mailbox)
     messages.move(db, envelope, event)
 
 
@@ -156,7 +175,7 @@ def confirm_answers(db: Store, waits: Iterable[WaitRow]) -> None:
     """These asks have returned the answers that other hosts reserved for them."""
     waits = list(waits)
     messages.move_all(db, [wait.message for wait in waits if wait.message], states.FOR_WAIT, "receive")
-    db.run_many(f"DELETE FROM waits WHERE {_KEY}", [wait.key for wait in waits])
+    db.run_many(_REMOVE, [wait.key for wait in waits])
 
 
 def end(db: Store, wait: WaitRow) -> None:
@@ -171,6 +190,7 @@ def end(db: Store, wait: WaitRow) -> None:
 def end_all(db: Store, host: str) -> None:
     """Those with nothing go first, so that what the others give back is not offered to them."""
     db.run(f"DELETE FROM waits WHERE host = ? AND {_UNSERVED}", (host,))
+    db.asks.clear()
     for wait in of_host(db, host):
         end(db, wait)
 
