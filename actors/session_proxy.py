@@ -140,8 +140,10 @@ class SessionProxy(BusActor):
         busy = self._is_busy()
         if not waits.offer(db, envelope) and (busy or not self._begin_with(session, envelope)):
             messages.insert(db, envelope)
-            if session.external or not (busy or session.agent is None or envelope.lane == NOTE):
+            if session.external:
                 db.touch(session.serial)
+            elif not (busy or envelope.lane == NOTE):
+                self._advance(session)
         state: TargetState = "remote" if post.deadline else "resumed" if post.resumed else "live"
         return admission.conclude(db, delivery, envelope, state, busy=busy)
 

@@ -132,6 +132,7 @@ def add_views(db: Database, empty: Database) -> None:
     selections = format_1.selections("main.")
     for table in empty.tables():
         source, known = selections.get(table) or ("(SELECT 1) WHERE 0", {})
-        defaults = dict(empty.all("SELECT name, coalesce(dflt_value, 'NULL') FROM pragma_table_info(?)", (table,)))
+        sql = "SELECT name, coalesce(dflt_value, 'NULL') FROM pragma_table_info(?)"
+        defaults: dict[str, str] = dict(empty.all(sql, (table,)))
         values = ", ".join(known.get(column, default) for column, default in defaults.items())
         db.run(f"CREATE TEMP VIEW {table} ({', '.join(defaults)}) AS SELECT {values} FROM {source}")
