@@ -85,6 +85,7 @@ class _Stuck(NamedTuple):
 
 class _PauseOver(NamedTuple):
     turn: int
+    attempt: int  # that the pause follows
 
 
 Call = tuple[object, Reply[Any] | None]
@@ -96,8 +97,8 @@ class SessionProxy(BusActor):
     _ticket: Ticket | None = None  # for the next turn or the load, until that has begun
     _load_is_recorded = False
     _load_timer: Timer | None = None
-    _pause: Timer | None = None  # before the next attempt at a turn
-    _rested_turn: int | None = None  # whose pause is over, whatever the wall clock says
+    _pause: _PauseOver | None = None  # the latest that this proxy has timed, which the wall clock no longer decides
+    _is_pausing = False
     _client_is_busy = False
     _early: tuple[Call, ...] | list[Call] = ()  # calls that wait for the load
     _releases: tuple[Reply[Any] | None, ...] = ()
@@ -201,8 +202,8 @@ class SessionProxy(BusActor):
 
     def _free_runner(self, session: SessionRow) -> RunnerRef | None:
         runner = self._runner
-        is_free = runner is not None and runner.attempt is None and not session.external
-        return runner if is_free and self._may_begin(session) else None
+        is_free = runner is not None and runner.attempt is None and runner.state == "running"
+        return runner if is_free and not session.external and self._may_begin(session) else None
 
     def _begin_with(self, session: SessionRow, envelope: Envelope) -> bool:
         """Begin a turn with a new message, if it is the next in any case. That spares writing it to the queue."""
@@ -245,26 +246,34 @@ class SessionProxy(BusActor):
         elif retry.is_to_blame(turn.crashes, turn.company, most):
             reason = failures.too_many_crashes(turn.crashes, turn.reason)
         else:
-            left = 0 if turn.due_at is None or self._rested_turn == turn.number else turn.due_at - time.time()
-            if left > 0:
+            if self._must_pause(turn):
                 self._drop_ticket()
-                self.then(self._pause_for, turn.number, min(left, retry.LONGEST_PAUSE))
             elif self._has_ticket(retry.largest_company(turn.crashes, turn.company, most)):
                 turns.run_again(db, turn)
-                self.then(setattr, self, "_rested_turn", None)
                 self._start(runner, turn, mail)
             return True
         turns.finish(db, session, turn, "fail", failure(reason))
         return False
 
-    def _pause_for(self, turn: int, seconds: float) -> None:
-        """On the monotonic clock, so that a step of the wall clock does not stretch it."""
-        if self._pause is None:
-            self._pause = self.later(seconds, _PauseOver(turn))
+    def _must_pause(self, turn: TurnRow) -> bool:
+        pause = _PauseOver(turn.number, turn.attempt)
+        if pause == self._pause:
+            return self._is_pausing
+        left = 0 if turn.due_at is None else turn.due_at - time.time()
+        if left > 0:
+            self.then(self._time_pause, pause, min(left, retry.LONGEST_PAUSE))
+        return left > 0
 
-    def _pause_over(self, message: _PauseOver) -> None:
-        self._pause, self._rested_turn = None, message.turn
-        self.writer.submit(self.ref, WAKE)
+    def _time_pause(self, pause: _PauseOver, seconds: float) -> None:
+        """On the monotonic clock, so that a step of the wall clock neither ends it nor stretches it."""
+        if pause != self._pause:
+            self._pause, self._is_pausing = pause, True
+            self.later(seconds, pause)
+
+    def _pause_over(self, pause: _PauseOver) -> None:
+        if pause == self._pause:
+            self._is_pausing = False
+            self.writer.submit(self.ref, WAKE)
 
     def _has_ticket(self, company: float = math.inf) -> bool:
         if self._ticket is None:
@@ -391,6 +400,7 @@ class SessionProxy(BusActor):
                 self.then(self._load_failed, "its factory kept killing the process; the next host tries it once more")
                 return
             if not self._has_ticket(retry.largest_company(crashes, company, most)):
+                self.then(self._queue_during_load)  # a sender may be the very turn that holds the load up
                 return
             loads.begin(db, serial)
         self.then(self._open_runner, agent, sessions.profile(db, self.who))
@@ -425,8 +435,12 @@ class SessionProxy(BusActor):
     def _calling(self, report: Calling) -> None:
         """Whom the factory now waits for may be waiting to write here, or for a ticket."""
         if report.runner is self._runner and self._phase in (Phase.LOADING, Phase.QUEUEING):
-            self._phase = Phase.QUEUEING
             self._drop_ticket()
+            self._queue_during_load()
+
+    def _queue_during_load(self) -> None:
+        if self._phase is Phase.LOADING:
+            self._phase = Phase.QUEUEING
             self._go_on()
 
     def _go_on(self) -> None:
@@ -502,7 +516,7 @@ class SessionProxy(BusActor):
 
     def _evict(self, _: _Evict) -> None:
         self._phase = Phase.CLOSING
-        if self._runner is None:
+        if self._runner is None or (self._runner.is_closed and not self._is_busy()):
             self._leave()
         else:
             self._runner.close()
