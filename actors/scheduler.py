@@ -79,8 +79,8 @@ class Scheduler(BusActor):
             self._ask_coordinator.tell(m.Poll())
             if db.newest_change() > db.followed:
                 self.submit(m.CatchUp())
-            if retention.is_erasing(db):  # its host may have died half-way
-                self.submit(_Erase())
+        if retention.is_erasing(db):  # its caller may have been cancelled half-way, or its host have died
+            self.submit(_Erase())
 
     def _reap(self, _: _Reap) -> None:
         ownership.reap_all(self.db)
