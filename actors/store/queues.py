@@ -53,7 +53,7 @@ def for_turn(db: Store, session: int) -> list[Envelope]:
         return mail
     notes = share(db, session, NOTE)
     summary.has_notes = bool(notes)
-    if notes and len(notes[0].body) > MAX_SHARE_BYTES and mail[0].kind == "question":
+    if notes and mail[0].kind == "question" and len(notes[0].body.encode()) > MAX_SHARE_BYTES:
         return notes  # one so large gets a turn to itself, so that the question cannot fail because of it
     return mail + notes
 
