@@ -161,6 +161,47 @@ def clock(autojump_clock, monkeypatch):
 
 
 @pytest.fixture
+def step_wall_clock(clock, monkeypatch):
+    """Moves the wall clock by so many seconds, and leaves the timers' clock alone, as a laptop's sleep does."""
+    unstepped, steps = time.time, []
+    monkeypatch.setattr(time, "time", lambda: unstepped() + sum(steps))
+    monkeypatch.setattr(time, "time_ns", lambda: int(time.time() * 1e9))
+    return steps.append
+
+
+class Meter:
+    """Counts the work of every connection that is opened after it, and can make commits fail."""
+
+    _STRIDE = 20  # steps between two calls of the progress handler
+
+    def __init__(self):
+        self.commits = 0
+        self.steps = 0  # of SQLite's virtual machine
+        self.refuses_commit = lambda: False
+
+    def attach(self, connection):
+        connection.set_commit_hook(self._commit)
+        connection.set_progress_handler(self._progress, self._STRIDE)
+
+    def _commit(self):
+        refuses = self.refuses_commit()
+        self.commits += not refuses
+        return refuses
+
+    def _progress(self):
+        self.steps += self._STRIDE
+        return False
+
+
+@pytest.fixture
+def meter(monkeypatch):
+    """Name it before `host`, so that it sees the host's connection."""
+    meter = Meter()
+    monkeypatch.setattr(apsw, "connection_hooks", [meter.attach])
+    return meter
+
+
+@pytest.fixture
 def settings():
     return {}
 

@@ -1,3 +1,3 @@
-from tests.support import ann, begin, bob, clock, host, puppet, reopen, settings, worker
+from tests.support import ann, begin, bob, clock, host, meter, puppet, reopen, settings, step_wall_clock, worker
 
-__all__ = ["ann", "begin", "bob", "clock", "host", "puppet", "reopen", "settings", "worker"]
+__all__ = ["ann", "begin", "bob", "clock", "host", "meter", "puppet", "reopen", "settings", "step_wall_clock", "worker"]

@@ -1,12 +1,15 @@
 """One actor crashes, at a chosen moment."""
 
+import contextlib
+
 import pytest
 import trio
 
+import peerbus
 from tests.support import drain, fate, loaded, locked, refused, settle, with_settings, write_config
 
-CORE = ["allowlist", "rate-limiter", "ask-coordinator", "router"]
-PATHS = [*CORE, "sessions", "sessions/ann", "sessions/bob"]
+CORE = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "scheduler"]
+PATHS = [*CORE, "runners", "sessions", "sessions/ann", "sessions/bob"]
 
 
 async def wear_out(host, path):
@@ -18,7 +21,7 @@ async def wear_out(host, path):
 async def test_the_tree_shows_each_actor_and_counts_its_restarts(host, ann):
     await host.kill("router")
     tree = {child.path: (child.state, child.restarts, child.queued) for child in host.tree()}
-    assert tree.keys() >= {*CORE, "sessions/ann", "peers", "workers"}
+    assert tree.keys() >= {*CORE, "sessions/ann", "runners", "peers", "workers"}
     assert tree.pop("router") == ("running", 1, 0)
     assert set(tree.values()) == {("running", 0, 0)}
 
@@ -137,3 +140,46 @@ async def test_a_crash_report_is_logged_without_message_bodies(host, ann, worker
     assert [record.child for record in caplog.records] == ["sessions/worker"]
     assert "secret" not in caplog.text
     assert await fate(ann, sent) == "completed"
+
+
+@pytest.mark.parametrize("path", CORE)
+async def test_a_running_turn_does_not_notice_the_crash_of_a_shared_actor(host, ann, worker, puppet, begin, path):
+    asking = await begin(ann.ask("worker", "well?"))
+    turn = await puppet.next()
+    await host.kill(path)
+    await puppet.end(turn, "yes")
+    assert ((await asking.result()).text, puppet.turns) == ("yes", [turn])
+
+
+@pytest.mark.parametrize("path", ["runners", "runners/worker"])
+@pytest.mark.parametrize("in_turn", [False, True])
+async def test_a_killed_runner_that_is_slow_to_leave_costs_one_attempt_at_most(reopen, puppet, clock, path, in_turn):
+    @contextlib.asynccontextmanager
+    async def slow_to_leave(session):
+        yield puppet
+        await trio.sleep(5)
+
+    async with reopen({"slow": peerbus.per_session(slow_to_leave)}) as host:
+        await host.session("worker", agent="slow")
+        if in_turn:
+            sent = await host.prompt("worker", "work")
+            await puppet.next()
+        await host.kill(path)
+        if not in_turn:
+            sent = await host.prompt("worker", "work")
+        assert (await puppet.play()).attempt == 1 + in_turn
+        assert await fate(host, sent) == "completed"
+
+
+@with_settings(close_timeout=5)
+@pytest.mark.parametrize("path", ["runners", "runners/worker", "sessions/worker", "session-manager"])
+async def test_a_release_that_waits_for_a_turn_outlives_a_crash(home, host, ann, worker, puppet, begin, clock, path):
+    await ann.send("worker", "work")
+    await puppet.next()
+    releasing = await begin(host.release("worker"))
+    with locked(home):  # so the proxy hears that the runner has closed before the turn's end is committed
+        await host.kill(path)
+        await settle()
+    with trio.fail_after(60):
+        await releasing.result()
+    assert (await puppet.play()).attempt == 2

@@ -41,10 +41,9 @@ async def test_a_new_host_delivers_all_that_was_accepted_and_answers_the_open_as
         assert back.status == "pending"
 
 
-async def test_the_death_counts_as_a_crash_and_the_rate_window_outlives_it(home, reopen):
+async def test_the_rate_window_outlives_the_death(home, reopen):
     run_and_kill(home, 10)
-    async with reopen({"slow": shout}, max_attempts=1, max_sends_per_window=10) as host:
+    async with reopen({}, max_sends_per_window=10) as host:
         ann = await host.session("ann")
-        assert (await ann.wait()).status == "failed"
         with refused("rate-limited"):
             await ann.send("record", "one too many")

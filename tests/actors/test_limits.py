@@ -1,12 +1,13 @@
 """Rate, backlog and chain limits."""
 
 import contextlib
+import time
 
 import pytest
 import trio
 
 import peerbus
-
+from peerbus.actors.store import database, refusals
 from peerbus.adapter import ExternalSession
 from tests.support import EVERYONE, drain, refused, with_settings
 
@@ -179,6 +180,13 @@ async def test_late_answers_do_not_get_around_max_chain(host, bob, worker, puppe
         await (await puppet.next()).session.ask("bob", "well?", timeout=0)
 
 
+def stopped_chains(home):
+    """Those of the last day."""
+    with contextlib.closing(database.Database(str(home / database.FILE))) as db:
+        found = refusals.since(db, time.time() - 86400)
+    return [(each.sender, each.target, each.times) for each in found if each.code == "chain-limit"]
+
+
 async def test_by_default_two_agents_stop_thanking_each_other_and_that_is_reported(reopen, home, caplog):
     turns, stopped = [], trio.Event()
 
@@ -194,7 +202,7 @@ async def test_by_default_two_agents_stop_thanking_each_other_and_that_is_report
         await first.send("b", "done")
         await stopped.wait()
     assert len(turns) == 40
-    assert [each[:3] for each in stopped_chains.recent(home)] == [("a", "b", 1)]
+    assert stopped_chains(home) == [("a", "b", 1)]
     assert caplog.messages == ["max_chain stopped a chain of messages: a could not write to b"]
 
 
@@ -205,9 +213,9 @@ async def test_a_stopped_chain_is_counted_and_forgotten_after_a_day(home, ann, b
     for _ in range(2):
         with refused("chain-limit"):
             await turn.session.send("bob", "on")
-    assert [each[:3] for each in stopped_chains.recent(home)] == [("worker", "bob", 2)]
+    assert stopped_chains(home) == [("worker", "bob", 2)]
     clock.jump(86401)
-    assert stopped_chains.recent(home) == []
+    assert stopped_chains(home) == []
 
 
 @with_settings(max_chain=1)

@@ -14,7 +14,8 @@ from tests.support import drain, fate, loaded, locked
 
 WORKERS = ["worker-1", "worker-2", "worker-3"]
 SENDERS = ["ann", "bob"]
-PATHS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "sessions", "sessions/*"]
+PATHS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "scheduler"]
+PATHS += ["sessions", "sessions/*", "runners", "runners/*"]
 BUDGET = 12
 
 
@@ -88,9 +89,9 @@ class Traffic:
         """In bursts, so that restarts are delayed and mail piles up at the actor that is down."""
         while True:
             await trio.sleep(self.chance.uniform(0.05, 0.5))
-            path = self.chance.choice(paths).replace(
-                "*", self.chance.choice(sorted(loaded(host) - {*SENDERS, "stranger"}))
-            )
+            path = self.chance.choice(paths)
+            ids = WORKERS if path == "runners/*" else sorted(loaded(host) - {*SENDERS, "stranger"})
+            path = path.replace("*", self.chance.choice(ids))
             for _ in range(3):
                 if path in [child.path for child in host.tree()]:
                     await host.kill(path)

@@ -56,7 +56,7 @@ async def test_an_edit_of_the_config_that_could_not_be_opened_is_read_later(home
     async with reopen(allow=[]) as host:
         ann, _ = await host.session("ann"), await host.session("bob")
         write_config(home, '[[allow]]\nfrom = "ann"\nto = "bob"\n')
-        monkeypatch.setattr("peerbus.actors.home._SETTLED_NS", 0)  # a young file is read anew anyway
+        monkeypatch.setattr("peerbus.actors.config_file._SETTLED_NS", 0)  # a young file is read anew anyway
         with limit(0), refused("denied"):
             await ann.send("bob", "too early")
         assert await fate(ann, await ann.send("bob", "hello")) == "queued"
