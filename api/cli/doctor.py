@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from peerbus.actors.domain.errors import BusError
+from peerbus.adapter import Finding
 from peerbus.cli import doctor_disk, doctor_files, doctor_mail, doctor_store, install, output, restart, tables
-from peerbus.cli.finding import Finding
 
 # Each takes the home. One that cannot be carried out raises `BusError` or `OSError`.
 CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 
 from peerbus.actors.store import database
+from peerbus.adapter import Finding
 from peerbus.cli import sandbox
-from peerbus.cli.finding import Finding
 
 _MIB = 1 << 20
 _TRIAL = _MIB  # bytes: the largest message, by default

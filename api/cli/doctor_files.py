@@ -15,8 +15,8 @@ from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.home import CONFIG
 from peerbus.actors.store import database, migrations
+from peerbus.adapter import Finding
 from peerbus.cli import agents
-from peerbus.cli.finding import Finding
 from peerbus.transport import paths
 from peerbus.transport.errors import UnsafePath
 

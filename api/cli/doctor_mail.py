@@ -9,8 +9,8 @@ from peerbus.actors.domain import ids
 from peerbus.actors.store import inspection, refusals, schema
 from peerbus.actors.store.hosts import HostRow
 from peerbus.actors.store.inspection import SessionState
+from peerbus.adapter import Finding
 from peerbus.cli import output, serving, survey
-from peerbus.cli.finding import Finding
 from peerbus.cli.survey import Seen, Survey
 
 _SILENT = 2.0  # seconds without a greeting: as long as a sender waits by default

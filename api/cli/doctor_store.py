@@ -11,8 +11,8 @@ import apsw
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import damage, database, inspection
 from peerbus.actors.store.damage import Damage
+from peerbus.adapter import Finding
 from peerbus.cli import output
-from peerbus.cli.finding import Finding
 
 # These say nothing of the store itself: a sound one gives them on a full disk, or in a sandbox.
 _UNREADABLE = (apsw.CantOpenError, apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.PermissionsError, OSError)

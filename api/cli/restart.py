@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.store import inspection, schema
+from peerbus.adapter import Finding
 from peerbus.cli import options, output, relay, sandbox, serving, survey
-from peerbus.cli.finding import Finding
 from peerbus.supervision.restart import Journal, JournalError, Phase, Record
 from peerbus.transport import endpoints
 
