@@ -104,7 +104,7 @@ class AskCoordinator(BusActor):
             self._record(waiter)
         else:  # the commit of the question writes the row
             waiter.beginning = Reply(functools.partial(self._posted, waiter))
-            self._router.tell(waiter.question, waiter.beginning)
+            self._router.deliver(waiter.question, waiter.beginning)  # at once, or a later send would overtake it
 
     def _set_deadline(self, waiter: Waiter, default: float) -> None:
         wanted = default if waiter.timeout is None else waiter.timeout

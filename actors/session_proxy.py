@@ -362,7 +362,7 @@ class SessionProxy(BusActor):
         mail = client_turns.next_mail(self.db, session, may_start=self._may_begin(session))
         for envelope in mail:
             messages.move(self.db, envelope, "reserve for client")
-        return turns.in_order(mail)
+        return tuple(envelope.as_message() for envelope in turns.in_order(mail))
 
     def _hear_client(self, report: m.ClientReport) -> int | bool | None:
         db, session = self.db, self._client_session()

@@ -18,7 +18,6 @@ class TurnData:
     """The part of a turn that needs no call to the bus."""
 
     def __init__(self, caller: Caller, profile: Profile, attempt: Attempt) -> None:
-        self.messages = attempt.messages
         self.number = attempt.turn.number
         self.attempt = attempt.turn.attempt
         self._caller = caller
@@ -26,10 +25,14 @@ class TurnData:
         self._given = attempt
         self._saved: bytes | None = None
 
+    @cached_property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(envelope.as_message() for envelope in self._given.mail)
+
     @property
     def text(self) -> str:
         """The bare bodies, a blank line apart."""
-        return "\n\n".join([message.text for message in self.messages])
+        return "\n\n".join([envelope.body for envelope in self._given.mail])
 
     @property
     def prompt(self) -> str:

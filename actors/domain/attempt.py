@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.envelope import Envelope
-from peerbus.actors.domain.records import AskStatus, Message
+from peerbus.actors.domain.records import AskStatus
 
 
 @dataclass(slots=True)
@@ -29,10 +29,10 @@ class TurnRow:
 
 
 class Attempt(NamedTuple):
-    """What a runner is given. Settings and state are packed, since many turns never read them."""
+    """What a runner is given. All is as the store has it, since many turns read only the text."""
 
     turn: TurnRow
-    messages: tuple[Message, ...]
+    mail: list[Envelope]  # in the order in which the turn sees it
     settings: bytes | None
     state: bytes | None
 

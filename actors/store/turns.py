@@ -5,7 +5,6 @@ from peerbus.actors.domain.attempt import TurnRow, Verdict, failure
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import CONTINUATION
-from peerbus.actors.domain.records import Message
 from peerbus.actors.domain.states import TurnEnd
 from peerbus.actors.store import answers, messages, queues, summaries, turn_rows, waits
 from peerbus.actors.store.database import Database
@@ -55,12 +54,11 @@ def _claim(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
             _claim(db, turn, messages.held(db, turn.session, states.FOR_RESTART))
 
 
-def in_order(mail: list[Envelope]) -> tuple[Message, ...]:
+def in_order(mail: list[Envelope]) -> list[Envelope]:
     """As a turn sees them: in order of arrival, except that a continuation comes first."""
     if len(mail) == 1:
-        return (mail[0].as_message(),)
-    ordered = sorted(mail, key=lambda envelope: (envelope.lane != CONTINUATION, envelope.place))
-    return tuple(envelope.as_message() for envelope in ordered)
+        return mail
+    return sorted(mail, key=lambda envelope: (envelope.lane != CONTINUATION, envelope.place))
 
 
 def steer(db: Store, turn: TurnRow, steers: list[Envelope]) -> None:
