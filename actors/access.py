@@ -44,3 +44,7 @@ def managed_by(app: str | None, session: SessionRow) -> SessionRow:
     if app is not None and session.app is None:
         raise BusError("unauthorized", f"{session.id} is a mailbox of the command line; send to it from a session")
     return usable_by(app, session)
+
+
+def not_reported(id: str) -> BusError:
+    return BusError("target-busy", f"{id} is not an external session that is live in this host; open it first")

@@ -198,6 +198,9 @@ class Wake(NamedTuple):
     """Catch up with what has happened to the session, and start what can start."""
 
 
+WAKE = Wake()
+
+
 class Opened(NamedTuple):
     """Answered with the session's `Profile` once its agent is loaded."""
 

@@ -118,6 +118,10 @@ class RunnerRef(ChildRef):
         else:  # it was stopped while the commit was being synced
             self.ended_turn(Interruption())
 
+    def cancel(self, attempt: Attempt) -> None:
+        if self.runner is not None and self.attempt is attempt:
+            self.runner.cancel()
+
     def close(self) -> None:
         if self.parent is not None and not self.ended:
             self.parent.stop_child(self)

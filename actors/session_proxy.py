@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
-import time
 from typing import Any, ClassVar, NamedTuple
 
+from peerbus.actors import access, dead_letters
 from peerbus.actors import messages as m
 from peerbus.actors.base import BusActor, Handlers
-from peerbus.actors.domain import failures, retry
-from peerbus.actors.domain.attempt import Attempt, Interruption, TurnRow, failure, verdict
+from peerbus.actors.dispatcher import Dispatcher
+from peerbus.actors.domain import retry
+from peerbus.actors.domain.attempt import verdict
 from peerbus.actors.domain.delivery import Delivery
-from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.identity import USER, Profile, SessionRow, Who
-from peerbus.actors.domain.post import CONTINUATION, NOTE, STEER, Committed, Post
+from peerbus.actors.domain.identity import Profile, SessionRow, Who
+from peerbus.actors.domain.post import NOTE, STEER, Committed
 from peerbus.actors.domain.records import Message, TargetState
 from peerbus.actors.domain.states import TurnEnd
 from peerbus.actors.host_state import HostState
@@ -34,20 +33,17 @@ from peerbus.actors.store import (
     messages,
     queues,
     sessions,
-    summaries,
     turn_rows,
     turns,
     waits,
 )
-from peerbus.actors.turn_limiter import Ticket, TurnLimiter
+from peerbus.actors.turn_limiter import TurnLimiter
 from peerbus.actors.writer import Postponed, Writer
 from peerbus.supervision import ActorRef, Reply, SupervisorRef
 from peerbus.supervision.timers import Timer
 
 _LOAD_TIMEOUT = 60.0  # seconds for an agent's factory; its senders wait that long at most
 _STUCK = 1.0  # seconds after a cut-off until a release stops waiting for the turn's code
-
-WAKE = m.Wake()
 
 
 class Phase(enum.Enum):
@@ -83,22 +79,13 @@ class _Stuck(NamedTuple):
     pass
 
 
-class _PauseOver(NamedTuple):
-    turn: int
-    attempt: int  # that the pause follows
-
-
 Call = tuple[object, Reply[Any] | None]
 
 
 class SessionProxy(BusActor):
     # Class-level defaults keep an idle proxy small.
-    _runner: RunnerRef | None = None
-    _ticket: Ticket | None = None  # for the next turn or the load, until that has begun
     _load_is_recorded = False
     _load_timer: Timer | None = None
-    _pause: _PauseOver | None = None  # the latest that this proxy has timed, which the wall clock no longer decides
-    _is_pausing = False
     _client_is_busy = False
     _early: tuple[Call, ...] | list[Call] = ()  # calls that wait for the load
     _releases: tuple[Reply[Any] | None, ...] = ()
@@ -110,6 +97,7 @@ class SessionProxy(BusActor):
         self.who = who
 
     def on_start(self) -> None:
+        self._turns = Dispatcher(self.host, self.writer, self._around.limiter, self.ref)
         self._active_at = self.writer.runtime.now()
         session = sessions.by_serial(self.db, self.who.serial)
         self._agent = session and session.agent
@@ -117,14 +105,12 @@ class SessionProxy(BusActor):
         if session is None or session.owner != self.host.name or self._agent not in (None, *self.host.agents):
             self._leave()  # it changed hands while this proxy was down
             return
-        self.writer.submit(self.ref, WAKE)
+        self.writer.submit(self.ref, m.WAKE)
         if self.host.settings.resumed_idle and not sessions.is_pinned(self.db, self.who.serial):
             self.later(self.host.settings.resumed_idle, _Idle())
 
     def on_stop(self) -> None:
-        self._drop_ticket()
-        if self._runner is not None:
-            self._runner.close()
+        self._turns.close()
 
     def on_failure(self, *_: object) -> None:
         self.on_stop()
@@ -138,13 +124,13 @@ class SessionProxy(BusActor):
             self.writer.postpone(self.ref)
             return None
         envelope = admission.seal(db, delivery)
-        busy = self._is_busy()
-        if not waits.offer(db, envelope) and (busy or not self._begin_with(session, envelope)):
+        busy, is_ours_to_run = self._is_busy(), self._runs_turns(session)
+        if not waits.offer(db, envelope) and not (is_ours_to_run and self._turns.begin_with(session, envelope)):
             messages.insert(db, envelope)
             if session.external:
                 db.touch(session.serial)
-            elif not (busy or envelope.lane == NOTE):
-                self._advance(session)
+            elif is_ours_to_run and envelope.lane != NOTE:
+                self._turns.advance(session)
         state: TargetState = "remote" if post.deadline else "resumed" if post.resumed else "live"
         return admission.conclude(db, delivery, envelope, state, busy=busy)
 
@@ -169,7 +155,7 @@ class SessionProxy(BusActor):
             self.writer.call(self._around.allowlist, m.Recheck(session))
 
     def _wake(self, _: m.Wake) -> None:
-        db, runner = self.db, self._runner
+        db, runner = self.db, self._turns.runner
         session = sessions.get(db, self.who.serial)
         if session is None:
             self.then(self._leave)
@@ -177,8 +163,7 @@ class SessionProxy(BusActor):
         self._recheck(session)
         if runner is not None and runner.runner is not None:
             runner.runner.profile = sessions.profile(db, self.who)
-            if runner.attempt is not None and not turn_rows.open_turn(db, session.serial, runner.attempt.turn.number):
-                self.then(self._cancel, runner.attempt)
+            self._turns.stop_cancelled(session)
         if session.external:
             self.then(self._follow_client, turn_rows.open_turn(db, session.serial) is not None)
         if self._load_is_recorded and self._phase is Phase.READY:
@@ -191,146 +176,36 @@ class SessionProxy(BusActor):
         else:
             self._advance(session)
 
-    # Beginning turns.
+    # Turns.
 
     def _is_busy(self) -> bool:
-        return self._client_is_busy or (self._runner is not None and self._runner.attempt is not None)
+        return self._client_is_busy or self._turns.is_busy
 
     def _may_begin(self, session: SessionRow) -> bool:
         blocked = session.archived or session.restarting or self.host.paused
         return self._phase is Phase.READY and not blocked and session.agent == self._agent
 
-    def _free_runner(self, session: SessionRow) -> RunnerRef | None:
-        runner = self._runner
-        is_free = runner is not None and runner.attempt is None and runner.state == "running"
-        return runner if is_free and not session.external and self._may_begin(session) else None
-
-    def _begin_with(self, session: SessionRow, envelope: Envelope) -> bool:
-        """Begin a turn with a new message, if it is the next in any case. That spares writing it to the queue."""
-        runner = self._free_runner(session)
-        if runner is None or envelope.lane == NOTE:
-            return False
-        summary = summaries.of_session(self.db, session.serial)
-        if summary.has_waking_mail or summary.has_notes or summary.open_turns or not self._has_ticket():
-            return False
-        self._start(runner, turns.begin(self.db, session.serial, [envelope]), [envelope])
-        return True
+    def _runs_turns(self, session: SessionRow) -> bool:
+        """Whether a runner in this process may begin one now."""
+        return not session.external and self._may_begin(session)
 
     def _advance(self, session: SessionRow) -> None:
-        """Begin the next turn, if one can begin: one that was cut off, or else one for the oldest mail."""
-        db, runner = self.db, self._free_runner(session)
-        while runner is not None:
-            if summaries.of_session(db, session.serial).open_turns:
-                if self._run_again(session, runner, turn_rows.open_turns(db, session.serial)[0]):
-                    return
-                continue
-            mail = queues.for_turn(db, session.serial)
-            if not mail:
-                break
-            if mail[0].unchecked or (len(mail) > 1 and queues.has_unchecked(db, session.serial)):
-                db.touch(session.serial)  # a wake checks it
-            elif self._has_ticket():
-                self._start(runner, turns.begin(db, session.serial, mail), mail)
-            return
-        if self._ticket is not None and self._runner is not None:
-            self._drop_ticket()
-
-    def _run_again(self, session: SessionRow, runner: RunnerRef, turn: TurnRow) -> bool:
-        """False if the turn has failed instead."""
-        db, most = self.db, self.host.settings.max_attempts
-        if turn.host is not None:  # nothing runs it, so its report was lost in a crash of this actor
-            turns.cut_off(db, turn, company=1)
-        mail = turns.rewind(db, turn)
-        if any(envelope.lane == CONTINUATION for envelope in mail):  # or restarts could loop
-            reason = turns.CUT_OFF
-        elif retry.is_to_blame(turn.crashes, turn.company, most):
-            reason = failures.too_many_crashes(turn.crashes, turn.reason)
-        else:
-            if self._must_pause(turn):
-                self._drop_ticket()
-            elif self._has_ticket(retry.largest_company(turn.crashes, turn.company, most)):
-                turns.run_again(db, turn)
-                self._start(runner, turn, mail)
-            return True
-        turns.finish(db, session, turn, "fail", failure(reason))
-        return False
-
-    def _must_pause(self, turn: TurnRow) -> bool:
-        pause = _PauseOver(turn.number, turn.attempt)
-        if pause == self._pause:
-            return self._is_pausing
-        left = 0 if turn.due_at is None else turn.due_at - time.time()
-        if left > 0:
-            self.then(self._time_pause, pause, min(left, retry.LONGEST_PAUSE))
-        return left > 0
-
-    def _time_pause(self, pause: _PauseOver, seconds: float) -> None:
-        """On the monotonic clock, so that a step of the wall clock neither ends it nor stretches it."""
-        if pause != self._pause:
-            self._pause, self._is_pausing = pause, True
-            self.later(seconds, pause)
-
-    def _pause_over(self, pause: _PauseOver) -> None:
-        if pause == self._pause:
-            self._is_pausing = False
-            self.writer.submit(self.ref, WAKE)
-
-    def _has_ticket(self, company: float = math.inf) -> bool:
-        if self._ticket is None:
-            self._ticket = self._around.limiter.request(company, self._wake_soon)
-        return self._ticket.granted
-
-    def _wake_soon(self) -> None:
-        self.ref.tell(WAKE)
-
-    def _drop_ticket(self) -> None:
-        ticket, self._ticket = self._ticket, None
-        if ticket is not None:
-            self._around.limiter.release(ticket)
-
-    def _start(self, runner: RunnerRef, turn: TurnRow, mail: list[Envelope]) -> None:
-        attempt = Attempt(turn, turns.in_order(mail), *sessions.settings_and_state(self.db, turn.session))
-        ticket, self._ticket = self._ticket, None
-        runner.assign(attempt, ticket)
-        self.writer.on_rollback(runner.assign, None, None)
-        self.writer.after(runner.run, attempt, ticket)
-
-    # Ending turns.
+        if self._runs_turns(session):
+            self._turns.advance(session)
+        elif self._phase not in (Phase.LOADING, Phase.QUEUEING):  # a load keeps its ticket until it has ended
+            self._turns.drop_ticket()
 
     def _ended(self, report: Ended) -> None:
-        """A predecessor's report counts too: its turn did end, so it need not run again."""
-        db, (runner, attempt, ending) = self.db, report
-        if runner.attempt is attempt:
-            runner.attempt = None
-            self.writer.on_rollback(runner.assign, attempt, None)
+        session = sessions.get(self.db, self.who.serial)
+        self._turns.end(session, report)
         self._active_at = self.writer.runtime.now()
-        session = sessions.get(db, self.who.serial)
         if session is None:
             return
-        if isinstance(ending, Interruption):
-            self._give_back(attempt.turn, ending.reason)
-        elif ending.failure is None or not self.host.closing:  # else the application is pulling its resources away
-            how: TurnEnd = "complete" if ending.failure is None else "fail"
-            answer = verdict(ending, self.host.settings.max_answer_bytes)
-            if turns.finish(db, session, attempt.turn, how, answer) and ending.state is not None:
-                sessions.put(db, session.serial, "state", ending.state)
         self._advance(session)
         if self._drains or self._phase is not Phase.READY:
             self.then(self._rest)
         if session.agent != self._agent:
-            db.touch(session.serial)
-
-    def _give_back(self, ended: TurnRow, reason: str | None) -> None:
-        """The turn runs again, unless it was cancelled. An agent that gave a reason is given time to recover."""
-        turn = turn_rows.open_turn(self.db, ended.session, ended.number)
-        if turn is not None and turn.attempt == ended.attempt and turn.host is not None:
-            if reason is not None and not self.host.paused:
-                turn.reason, turn.due_at = reason, time.time() + retry.pause(turn.crashes + 1)
-            turns.cut_off(self.db, turn, company=None if self.host.paused else 1)
-
-    def _cancel(self, attempt: Attempt) -> None:
-        if self._runner is not None and self._runner.runner is not None and self._runner.attempt is attempt:
-            self._runner.runner.cancel()
+            self.db.touch(session.serial)
 
     def _rest(self) -> None:
         """Let those go on who waited for the turn's end."""
@@ -341,8 +216,8 @@ class SessionProxy(BusActor):
             reply.set()
         if self._phase is Phase.RELEASING:
             self._evict(_Evict())
-        elif self._runner is not None and self._runner.is_closed:
-            self._closed(Closed(self._runner))
+        elif self._turns.runner is not None and self._turns.runner.is_closed:
+            self._closed(Closed(self._turns.runner))
 
     def _drain(self, message: m.Drain) -> None:
         if self._is_busy():
@@ -353,16 +228,13 @@ class SessionProxy(BusActor):
     def _client_session(self) -> SessionRow:
         session = sessions.get(self.db, self.who.serial)
         if session is None or not session.external:
-            raise not_reported(self.who.id)
+            raise access.not_reported(self.who.id)
         return session
 
     def _reserve(self, _: m.Reserve) -> tuple[Message, ...]:
         session = self._client_session()
         self._recheck(session)
-        mail = client_turns.next_mail(self.db, session, may_start=self._may_begin(session))
-        for envelope in mail:
-            messages.move(self.db, envelope, "reserve for client")
-        return tuple(envelope.as_message() for envelope in turns.in_order(mail))
+        return client_turns.reserve(self.db, session, may_start=self._may_begin(session))
 
     def _hear_client(self, report: m.ClientReport) -> int | bool | None:
         db, session = self.db, self._client_session()
@@ -399,7 +271,7 @@ class SessionProxy(BusActor):
                 self.writer.after(self._around.live.unloadable.add, serial)
                 self.then(self._load_failed, "its factory kept killing the process; the next host tries it once more")
                 return
-            if not self._has_ticket(retry.largest_company(crashes, company, most)):
+            if not self._turns.has_ticket(retry.largest_company(crashes, company, most)):
                 self.then(self._queue_during_load)  # a sender may be the very turn that holds the load up
                 return
             loads.begin(db, serial)
@@ -407,19 +279,19 @@ class SessionProxy(BusActor):
 
     def _open_runner(self, agent: str, profile: Profile) -> None:
         around = self._around
-        if self._runner is not None or agent != self._agent or around.runners.ended:
+        if self._turns.runner is not None or agent != self._agent or around.runners.ended:
             return
         runner = around.runners.add(
             RunnerRef.child(self.ref, around.limiter, self.writer, around.agents, agent, profile)
         )
         assert isinstance(runner, RunnerRef)
-        self._runner, self._load_is_recorded = runner, around.agents.has_factory(agent)
+        self._turns.runner, self._load_is_recorded = runner, around.agents.has_factory(agent)
         if self._load_is_recorded:
             self._load_timer = self.later(_LOAD_TIMEOUT, Loaded(runner, f"it took more than {_LOAD_TIMEOUT:g} s"))
 
     def _loaded(self, report: Loaded) -> None:
         """A factory that ends while its session is loaded reports a failure too."""
-        if report.runner is not self._runner or self._phase is Phase.CLOSING:
+        if report.runner is not self._turns.runner or self._phase is Phase.CLOSING:
             return
         if self._load_timer is not None:
             self._load_timer.cancel()
@@ -428,14 +300,14 @@ class SessionProxy(BusActor):
             self._load_failed(report.failure)
         elif self._phase in (Phase.LOADING, Phase.QUEUEING):
             self._phase = Phase.READY
-            self._drop_ticket()
-            self.writer.submit(self.ref, WAKE)
+            self._turns.drop_ticket()
+            self.writer.submit(self.ref, m.WAKE)
             self._go_on()
 
     def _calling(self, report: Calling) -> None:
         """Whom the factory now waits for may be waiting to write here, or for a ticket."""
-        if report.runner is self._runner and self._phase in (Phase.LOADING, Phase.QUEUEING):
-            self._drop_ticket()
+        if report.runner is self._turns.runner and self._phase in (Phase.LOADING, Phase.QUEUEING):
+            self._turns.drop_ticket()
             self._queue_during_load()
 
     def _queue_during_load(self) -> None:
@@ -472,7 +344,9 @@ class SessionProxy(BusActor):
         return None
 
     def _load_failed(self, reason: str) -> None:
-        self.ref.dead_letters = functools.partial(_refuse_or_redirect, self._around.live, self.who.id, reason)
+        self.ref.dead_letters = functools.partial(
+            dead_letters.after_failed_load, self._around.live.dead_letters, self.who.id, reason
+        )
         self._leave(failed=True)
 
     def _change_agent(self, agent: str | None) -> None:
@@ -486,8 +360,8 @@ class SessionProxy(BusActor):
 
     def _load_anew(self, phase: Phase) -> None:
         self.on_stop()
-        self._runner, self._phase = None, phase
-        self.writer.submit(self.ref, WAKE)
+        self._turns.runner, self._phase = None, phase
+        self.writer.submit(self.ref, m.WAKE)
 
     # Leaving.
 
@@ -516,21 +390,21 @@ class SessionProxy(BusActor):
 
     def _evict(self, _: _Evict) -> None:
         self._phase = Phase.CLOSING
-        if self._runner is None or (self._runner.is_closed and not self._is_busy()):
+        if self._turns.runner is None or (self._turns.runner.is_closed and not self._is_busy()):
             self._leave()
         else:
-            self._runner.close()
+            self._turns.runner.close()
             self.later(_STUCK + (not self._is_busy()) * self.host.settings.close_timeout, _Stuck())
 
     def _stuck(self, _: _Stuck) -> None:
-        if self._runner is not None and not self._runner.is_closed:
+        if self._turns.runner is not None and not self._turns.runner.is_closed:
             error = BusError("target-busy", f"{self.who.id} is still running code; it is released when that returns")
             for reply in filter(None, self._releases):
                 reply.fail(error)
 
     def _closed(self, report: Closed) -> None:
         """If its turn's end is yet to be committed, `_rest` comes back here."""
-        if report.runner is not self._runner:
+        if report.runner is not self._turns.runner:
             return
         if self._phase in (Phase.READY, Phase.LOADING, Phase.QUEUEING):  # it was killed
             self._load_anew(Phase.LOADING if self._phase is Phase.LOADING else Phase.QUEUEING)
@@ -551,7 +425,6 @@ class SessionProxy(BusActor):
         m.TakeSteering: _take_steering,
         m.Release: _release,
         m.Drain: _drain,
-        _PauseOver: _pause_over,
         _Idle: _idle,
         _Evict: _evict,
         _Stuck: _stuck,
@@ -564,30 +437,3 @@ class SessionProxy(BusActor):
         m.Reserve: _reserve,
         **dict.fromkeys((m.BeginTurn, m.Confirm, m.EndTurn, m.GiveBack, m.DiscardQueued), _hear_client),
     }
-
-
-def not_reported(id: str) -> BusError:
-    return BusError("target-busy", f"{id} is not an external session that is live in this host; open it first")
-
-
-def redirect(writer: Writer, session_manager: ActorRef, message: object, reply: Reply[Any] | None) -> None:
-    """Deal with mail for a proxy that has gone."""
-    if isinstance(message, Postponed):
-        writer.submit(message.actor, message.message, reply)
-    elif isinstance(message, m.Opened):
-        session_manager.tell(message.request, reply)
-    elif isinstance(message, m.Release):
-        session_manager.tell(message, reply)
-    elif reply is not None and isinstance(message, m.ClientReport):
-        reply.fail(not_reported("that"))
-    elif reply is not None:
-        reply.set()
-
-
-def _refuse_or_redirect(live: LiveSessions, id: str, reason: str, message: object, reply: Reply[Any] | None) -> None:
-    """For a proxy whose load has failed."""
-    post = message.message if isinstance(message, Postponed) else None
-    if reply is not None and (isinstance(post, Post) or isinstance(message, m.Opened)):
-        reply.fail(failures.not_loaded(id, reason, post.sender if isinstance(post, Post) else USER))
-    else:
-        live.dead_letters(message, reply)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import trio
 
-from peerbus.actors import membership, router, session_proxy
+from peerbus.actors import dead_letters, membership, router, session_proxy
 from peerbus.actors import messages as m
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.ask_coordinator import AskCoordinator
@@ -164,7 +164,7 @@ class Tree:
         )
         live.supervisor = self.root.supervisor("sessions")
         live.proxy_for = lambda who: Child(who.id, session_proxy.SessionProxy, args=(around, who), restart="transient")
-        live.dead_letters = functools.partial(session_proxy.redirect, writer, manager)
+        live.dead_letters = functools.partial(dead_letters.redirect, writer, manager)
         live.on_given_up = lambda who: manager.tell(m.Unloaded(who, failed=True))
 
         receivers = peer.Receivers(self.router, manager, self.scheduler, self._waiters)
@@ -181,7 +181,7 @@ class Tree:
             self.writer.after(self.live.changed, serial)
         proxy = self.live.by_serial.get(serial)
         if proxy is not None:
-            return Input(proxy, session_proxy.WAKE)
+            return Input(proxy, m.WAKE)
         session = sessions.get(self.db, serial)
         if session is None or not (session.agent or session.owner):
             return None
@@ -253,7 +253,7 @@ class Tree:
         """Undo a `drain` after which the host stays."""
         self.host.paused = self.host.closing
         for proxy in list(self.live.by_serial.values()):
-            proxy.tell(session_proxy.WAKE)
+            proxy.tell(m.WAKE)
         self.session_manager.tell(m.FindWork())
 
     async def close(self) -> None:

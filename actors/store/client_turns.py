@@ -12,6 +12,7 @@ from peerbus.actors.domain.attempt import TurnRow, Verdict, failure
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import NOTE, STEER
+from peerbus.actors.domain.records import Message
 from peerbus.actors.domain.states import TurnEnd
 from peerbus.actors.store import answers, messages, queues, turn_rows, turns, waits
 from peerbus.actors.store.database import Database
@@ -105,3 +106,10 @@ def cut_off(db: Store, session: SessionRow) -> None:
     """The client, or the host that spoke for it, has gone."""
     give_back(db, session.serial, None)  # first: the turn's end would keep what its waits took
     end(db, session, "fail", failure(turns.not_run_again(session)))
+
+
+def reserve(db: Store, session: SessionRow, *, may_start: bool) -> tuple[Message, ...]:
+    mail = next_mail(db, session, may_start=may_start)
+    for envelope in mail:
+        messages.move(db, envelope, "reserve for client")
+    return tuple(envelope.as_message() for envelope in turns.in_order(mail))

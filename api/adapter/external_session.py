@@ -17,10 +17,10 @@ from typing import Any
 
 from peerbus import client_requests, tool_targets
 from peerbus.actors import messages as m
+from peerbus.actors.access import not_reported
 from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.attempt import Ending
 from peerbus.actors.domain.records import Message
-from peerbus.actors.session_proxy import not_reported
 from peerbus.actors.store.client_turns import Inbox
 from peerbus.actors.store.turns import CUT_OFF
 from peerbus.adapter.adapter_host import AdapterHost
