@@ -89,6 +89,7 @@ async def main() -> int:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="peerbus: %(message)s")
-    log.addFilter(_without_traceback)
+    handler = logging.StreamHandler()
+    handler.addFilter(_without_traceback)  # a logger's filter would miss the records of the loggers below it
+    logging.basicConfig(format="peerbus: %(message)s", handlers=[handler])
     sys.exit(trio.run(main))
