@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from peerbus.cli import output, serving
+from peerbus.cli import find_server, output
 from peerbus.transport.paths import private_dir, private_file, write_private
 
 MAX_LOG = 4 << 20  # bytes in the log and in its one predecessor: some thousands of tracebacks each
@@ -30,7 +30,7 @@ _FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 
 
 def start(args: Namespace) -> int:
-    path = serving.log_path(args.home)
+    path = find_server.log_path(args.home)
     private_dir(os.path.dirname(path))
     private_file(path)
     with open(path, "ab") as log:
@@ -65,14 +65,14 @@ def _await_ready(home: str, child: subprocess.Popen[bytes]) -> dict[str, Any] | 
     """The server's answer once it is ready, or else why it never will be."""
     deadline = time.monotonic() + _START_PATIENCE
     while (code := child.poll()) is None:
-        answer = serving.call(home, "serving")
+        answer = find_server.call(home, "serving")
         if answer and answer["ready"] and _is_ours(answer["pid"], child):
             return answer
         if time.monotonic() >= deadline:
             child.kill()
             child.wait()
             return f"it was not ready after {_START_PATIENCE:g} s, and was ended"
-        time.sleep(serving.POLL)
+        time.sleep(find_server.POLL)
     return f"it exited with code {code}" if code >= 0 else f"it died of signal {-code}"
 
 
@@ -92,7 +92,7 @@ def _tail(path: str, most: int, offset: int = 0) -> bytes:
 
 def keep_log_bounded(home: str) -> None:
     """Copy and truncate, since agents' prints and subprocesses hold the file open, and would follow a rename."""
-    path = serving.log_path(home)
+    path = find_server.log_path(home)
 
     def trim() -> None:
         while True:

@@ -10,7 +10,7 @@ from peerbus.actors.store import inspection, refusals, schema
 from peerbus.actors.store.hosts import HostRow
 from peerbus.actors.store.inspection import SessionState
 from peerbus.adapter import Finding
-from peerbus.cli import output, serving, survey
+from peerbus.cli import find_server, output, survey
 from peerbus.cli.survey import Seen, Survey
 
 _SILENT = 2.0  # seconds without a greeting: as long as a sender waits by default
@@ -45,10 +45,10 @@ def hosts(home: str) -> Iterator[Finding]:
 
 def sessions(home: str) -> Iterator[Finding]:
     """The config's sessions that `peerbus serve` could not open, and that no mail has loaded since."""
-    if (answer := serving.call(home, "serving")) and (unloaded := answer.get("unloaded")):
+    if (answer := find_server.call(home, "serving")) and (unloaded := answer.get("unloaded")):
         with inspection.reading(home) as db:
             found = survey.take(home, db, busy_only=True)
-        loaded = {seen.row.id for seen in found.sessions if seen.host and seen.host.app == serving.APP}
+        loaded = {seen.row.id for seen in found.sessions if seen.host and seen.host.app == find_server.APP}
         for id in sorted(unloaded.keys() - loaded):
             cause = f"`peerbus serve` runs without the session {id}: {unloaded[id]}."
             yield Finding("problem", cause, "Fix that. If it takes a change of code or config, `peerbus restart`.")
@@ -77,7 +77,7 @@ def _has_work(row: SessionState) -> bool:
 
 
 def _see_log(home: str, host: HostRow) -> str:
-    detached = f" ({serving.log_path(home)}, if detached)" if host.app == serving.APP else ""
+    detached = f" ({find_server.log_path(home)}, if detached)" if host.app == find_server.APP else ""
     return f"Read the host's log{detached}"
 
 
@@ -92,7 +92,7 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
         return Finding("warning", f"{has}, and is archived.", f"`peerbus unarchive {row.id}`.")
     if row.restarting:
         fix = "It goes on once its host has started again; if that failed, start the host by hand."
-        return Finding("warning", f"{has}, and is held for a restart that it asked for.", fix)
+        return Finding("warning", f"{has}, and waits for a restart that it asked for.", fix)
     if row.external:
         why = "is not open" if host is None else "is in mid-turn" if row.turn_began else "has not taken it"
         fix = f"Open that session in {row.app}, and have it read its mail."
@@ -126,7 +126,7 @@ def _long_turn(found: Survey, row: SessionState, seconds: float) -> Finding | No
 def _unhosted(found: Survey, row: SessionState, has: str) -> Finding:
     running = any(host.app == row.app for host in found.hosts.values())
     why = f"no running host of {row.app} has its agent {row.agent}" if running else f"{row.app} is not running"
-    if row.app != serving.APP:
+    if row.app != find_server.APP:
         fix = f"Start the application {row.app} with the agent {row.agent}."
     elif running:
         fix = f"See that the config has [agents.{row.agent}], then `peerbus stop` and `peerbus serve --detach`."

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.store import inspection, schema
 from peerbus.adapter import Finding
-from peerbus.cli import options, output, relay, sandbox, serving, survey
+from peerbus.cli import find_server, options, output, relay, sandbox, survey
 from peerbus.supervision.restart import Journal, JournalError, Phase, Record
 from peerbus.transport import endpoints
 
@@ -17,8 +17,8 @@ _LISTED = 5  # restarts that the doctor shows; the log has all
 
 
 def restart_arguments(parser: ArgumentParser) -> None:
-    help = f"an embedded host's application, with cross_process and allow_restart on (default: {serving.APP})"
-    parser.add_argument("--app", metavar="NAME", type=options.filled, default=serving.APP, help=help)
+    help = f"an embedded host's application, with cross_process and allow_restart on (default: {find_server.APP})"
+    parser.add_argument("--app", metavar="NAME", type=options.filled, default=find_server.APP, help=help)
     parser.add_argument("--pid", metavar="PID", type=options.count, help="which host, if the application has several")
 
 
@@ -34,7 +34,7 @@ def run_restart(args: Namespace) -> int:
     journal = Journal(args.home)
     try:
         while (record := journal.review(restart_id)) is not None and record.active:
-            time.sleep(serving.POLL)
+            time.sleep(find_server.POLL)
     except JournalError as error:
         raise BusError("store-failed", str(error)) from None
     if record is None:
@@ -54,7 +54,7 @@ def _host(args: Namespace) -> endpoints.Endpoint:
     with inspection.reading(args.home) as db:
         running, are_older = survey.live_hosts(args.home, db).values(), db.version < schema.VERSION
     hosts = [host for host in running if host.app == args.app and args.pid in (None, host.pid)]
-    if not hosts and serving.is_restarting(args.home, args.app):
+    if not hosts and find_server.is_restarting(args.home, args.app):
         raise BusError("restart-in-progress", f"{shown(args.app)} is restarting just now; wait for its end")
     if not hosts:
         raise BusError("unknown-target", f"no such host of {shown(args.app)} is running; `peerbus top` lists the hosts")

@@ -22,7 +22,7 @@ from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
 from peerbus.adapter import AdapterHost
-from peerbus.cli import agents, detach, output, serving
+from peerbus.cli import agents, detach, find_server, output
 from peerbus.host import Host, open_host
 from peerbus.loops import Loop, loop_for, run_on
 from peerbus.runners.registry import Agent
@@ -44,9 +44,11 @@ def run_serve(args: Namespace) -> int:
     """
     file = ConfigFile(args.home)
     home.prepare(args.home)
-    lock = serving.lock_path(args.home)
+    lock = find_server.lock_path(args.home)
     if locks.is_held(lock) if args.detach else not locks.acquire(lock):
-        raise BusError("target-busy", f"{serving.name(args.home)} is running in {args.home}; `peerbus stop` ends it")
+        raise BusError(
+            "target-busy", f"{find_server.name(args.home)} is running in {args.home}; `peerbus stop` ends it"
+        )
     if args.detach:
         return detach.start(args)
     _log_to_stderr()
@@ -84,7 +86,7 @@ class Server:
         settings = {"cross_process": True, "allow_restart": self._config.settings.get("allow_restart", True)}
         try:
             async with open_host(
-                self._args.home, app=serving.APP, agents=self._agents, on_restart=self.shut_down, **settings
+                self._args.home, app=find_server.APP, agents=self._agents, on_restart=self.shut_down, **settings
             ) as host:
                 # Without its home, nobody could reach this process any more, not even to stop it.
                 host._bus.on_lost = host._bus.runtime.interrupt
@@ -113,7 +115,7 @@ class Server:
             log.error("running without the session %s: %s", id, error.message)
 
     def _add_ops(self, host: Host) -> None:
-        """Answer `serving.call`."""
+        """Answer `find_server.call`."""
 
         async def describe(request: object) -> dict[str, Any]:
             return {"pid": os.getpid(), "ready": self._ready and not self._leaving, "unloaded": self._unloaded}

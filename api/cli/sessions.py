@@ -11,7 +11,7 @@ from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown, suggestion
 from peerbus.actors.store import inspection
-from peerbus.cli import local, options, output, serving, survey, tables
+from peerbus.cli import find_server, local, options, output, survey, tables
 from peerbus.host import Host, details
 
 
@@ -65,7 +65,7 @@ def run_new(args: Namespace) -> int:
     if args.agent is not None:
         _check_agent(args)
     wanted = details(args.agent, args.title, args.cwd, args.subagent, args.settings)
-    app = None if args.agent is None else serving.APP
+    app = None if args.agent is None else find_server.APP
     session = local.run(args.home, lambda host: host._open(args.id, wanted, app), create=True)
     data = {name: getattr(session, name) for name in ("id", "agent", "title", "cwd", "subagent")}
     return output.report(args, data, session.id)

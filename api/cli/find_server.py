@@ -17,7 +17,7 @@ POLL = 0.02  # seconds between looks at a process that starts or ends: less than
 
 
 def lock_path(home: str) -> str:
-    """Held for the whole life of the process."""
+    """Locked for the whole life of the process."""
     return os.path.join(home, "locks", APP)
 
 
