@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -22,14 +23,15 @@ import trio
 
 import peerbus
 from peerbus.actors.store import database
-from tests.support import PATIENCE, connect, lenient
+from tests.support import PATIENCE, connect, lenient, until
 
 LANES = 8
 RETENTION = 0.25
 ROUNDS, MESSAGES = 10, 23  # in one cycle of `drive`
 
 # What may be added to the baseline. Blocks come and go by about 1,500, with the cancelled timers that wait to be swept.
-SLACK = {"blocks": 3000, "rss": 16 << 20, "descriptors": 0, "rows": 0, "pages": 8}
+# SQLite keeps the descriptor of a process's first checkpoint open, and uses it again for the later ones.
+SLACK = {"blocks": 3000, "rss": 16 << 20, "descriptors": 1, "rows": 0, "pages": 8}
 
 
 class Process(NamedTuple):
@@ -53,6 +55,7 @@ async def echo(turn):
 
 
 async def gauge(turn):
+    await until(lambda: all(thread.name != "peerbus-checkpoint" for thread in threading.enumerate()))
     gc.collect()
     me = psutil.Process()
     return json.dumps([sys.getallocatedblocks(), me.memory_info().rss, me.num_fds()])

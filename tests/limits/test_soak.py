@@ -15,7 +15,7 @@ kept, finish, gauge = [], Waiters.finish, soak.gauge
 Waiters.finish = lambda self, waiter: kept.append(waiter) or finish(self, waiter)
 
 async def leaky_gauge(turn):
-    os.dup(0)
+    os.pipe()
     return await gauge(turn)
 
 soak.gauge, soak.RETENTION, soak.PATIENCE = leaky_gauge, 1000, 1
