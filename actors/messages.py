@@ -260,6 +260,10 @@ class Purge(NamedTuple):
     """Go on with removing old mail. Answered after one step."""
 
 
+class LastPurge(NamedTuple):
+    """The host is closing. Look through at least as much old mail as has come since it started."""
+
+
 # To the restart coordinator.
 
 

@@ -54,6 +54,7 @@ class Scheduler(BusActor):
         self._outside_writes: int | None = None
 
     def on_start(self) -> None:
+        self._first_seq = retention.newest_seq(self.db)
         self.ref.tell(_Sweep())
         self.later(_PURGES[0], _PurgeDue())
 
@@ -107,7 +108,16 @@ class Scheduler(BusActor):
         if retention.purge(self.db, self.host.app, self._cutoff(), time.time()):
             self.then(self.later, _STEP_PAUSE, message)
 
-    handlers: ClassVar[Handlers] = {_Sweep: _sweep, _PurgeDue: _purge_due, m.Purge: _purge_if_old}
+    def _last_purge(self, _: m.LastPurge) -> None:
+        for _step in range(1 + retention.steps_since(self.db, self._first_seq)):
+            self._purge_if_old(m.Purge())
+
+    handlers: ClassVar[Handlers] = {
+        m.LastPurge: _last_purge,
+        _Sweep: _sweep,
+        _PurgeDue: _purge_due,
+        m.Purge: _purge_if_old,
+    }
     writes: ClassVar[Handlers] = {
         m.CatchUp: lambda self, _: None,
         m.Purge: _purge,

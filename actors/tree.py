@@ -83,7 +83,7 @@ class Tree:
         self.settings = settings.combine(self.config.config.settings, keywords)
         self.on_lost: Callable[[BusError], object] = lambda error: None  # the home is gone, and all mail is refused
         self.live = LiveSessions()
-        self.limiter = TurnLimiter()
+        self.limiter = TurnLimiter(runtime)
         self._options = options
         self._links = Links(enabled=self.settings.cross_process)
         self._cleanup = contextlib.ExitStack()
@@ -265,7 +265,7 @@ class Tree:
             await self._flush()
             await self.drain(0 if self.leaving.has_left else self.settings.close_timeout)
             await self._restart_work.end()
-            self.scheduler.tell(m.Purge())  # a host that lives for less than a second has had no round
+            self.scheduler.tell(m.LastPurge())  # a host that lives for less than a second has had no round
             await self._flush()
             if not self.root.ended:
                 await self.root.remove("sessions")  # first, so that agents can still use the bus as they leave

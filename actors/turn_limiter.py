@@ -5,6 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from peerbus.supervision.runtime import Runtime
+from peerbus.supervision.timers import Timer
+
+# Seconds after which the first in line goes on regardless. What runs may be waiting for it in a way that the bus
+# cannot see. Nobody is wronged by that, since blame goes by the company that a turn really had.
+PATIENCE = 30.0
+
 
 class Ticket:
     """One turn's or load's right to run, or its place in the line for that."""
@@ -21,7 +28,9 @@ class Ticket:
 class TurnLimiter:
     """Only a suspect (see `retry`) sets a limit. That holds from when it asks, so that it gets its chance."""
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._stall: Timer | None = None
         self._running: set[Ticket] = set()
         self._line: dict[Ticket, None] = {}
         self._suspects: set[Ticket] = set()
@@ -33,6 +42,8 @@ class TurnLimiter:
             self._suspects.add(ticket)
         if self._suspects and (self._line or not self._has_room()):
             self._line[ticket] = None
+            if self._stall is None:
+                self._time_stall()
         else:
             ticket.granted = True
             self._running.add(ticket)
@@ -63,8 +74,22 @@ class TurnLimiter:
 
     def _grant(self) -> None:
         while self._line and self._has_room():
-            ticket = next(iter(self._line))
-            del self._line[ticket]
-            ticket.granted = True
-            self._running.add(ticket)
-            ticket.on_grant()
+            self._grant_first()
+
+    def _grant_first(self) -> None:
+        ticket = next(iter(self._line))
+        del self._line[ticket]
+        ticket.granted = True
+        self._running.add(ticket)
+        self._time_stall()
+        ticket.on_grant()
+
+    def _time_stall(self) -> None:
+        if self._stall is not None:
+            self._stall.cancel()
+        self._stall = self._runtime.later(PATIENCE, self._stalled) if self._line else None
+
+    def _stalled(self) -> None:
+        self._stall = None
+        if self._line:
+            self._grant_first()

@@ -39,8 +39,8 @@ class Summary:
     has_waking_mail: bool
     has_notes: bool
     has_waits: bool  # for any message
-    has_asks: bool  # or other waits for an answer
     has_data: bool
+    asked: set[int] | None = None  # includes all whom its open asks wait on; None until that is needed
 
 
 class Store(Database):

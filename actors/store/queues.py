@@ -7,15 +7,17 @@ from peerbus.actors.store import messages, summaries
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
-from peerbus.actors.store.schema import IS_QUEUED
+from peerbus.actors.store.schema import ASKS, IS_QUEUED
 
 # A turn's share of the notes, and of the steers: a backlog of them must not overflow a model's context.
 MAX_SHARE_MESSAGES = 100
 MAX_SHARE_BYTES = 64 << 10
 
 _OF_SESSION = f"INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}"
-_NEXT_WAKING = f"{WHOLE} {_OF_SESSION} AND lane < {NOTE} ORDER BY lane, place LIMIT 1"
-_SIZES_IN_LANE = f"""SELECT seq, octet_length(body) FROM messages {_OF_SESSION} AND lane = ?2
+_NEXT_WAKING = f"""{WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {FOLLOWUP}) AND {ASKS} = 0
+    UNION ALL {WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {FOLLOWUP}) AND {ASKS} = 1
+    ORDER BY lane, place LIMIT 1"""
+_SIZES_IN_LANE = f"""SELECT seq, octet_length(body) FROM messages {_OF_SESSION} AND lane = ?2 AND {ASKS} = 0
     ORDER BY place LIMIT {MAX_SHARE_MESSAGES}"""
 
 # What a wait may take. ?2 says whether that includes questions and notices, and ?3 whether the session has an owner.
@@ -23,12 +25,16 @@ _SIZES_IN_LANE = f"""SELECT seq, octet_length(body) FROM messages {_OF_SESSION} 
 _TAKEABLE = f"""(?2 OR kind IN ('message', 'answer')) AND NOT (?3 AND EXISTS (
     SELECT 1 FROM messages earlier INDEXED BY unchecked_mail
     WHERE target = ?1 AND sender = messages.sender AND {IS_QUEUED} AND unchecked))"""
-_OLDEST_FROM = f"""SELECT place, seq FROM messages INDEXED BY queue_by_sender
-    WHERE target = ?1 AND sender_id = ?4 AND {IS_QUEUED} AND {_TAKEABLE} ORDER BY place LIMIT 1"""
+_KINDS = (f"{ASKS} = 0", f"?2 AND {ASKS} = 1")
+_OLDEST_FROM = " UNION ALL ".join(
+    f"""SELECT * FROM (SELECT place, seq FROM messages INDEXED BY queue_by_sender
+    WHERE target = ?1 AND sender_id = ?4 AND {IS_QUEUED} AND {kinds} AND {_TAKEABLE} ORDER BY place LIMIT 1)"""
+    for kinds in _KINDS
+)
 _OLDEST_OF_EACH_LANE = " UNION ALL ".join(
-    f"""SELECT * FROM (SELECT place, seq FROM messages {_OF_SESSION} AND lane = {lane} AND {_TAKEABLE}
+    f"""SELECT * FROM (SELECT place, seq FROM messages {_OF_SESSION} AND lane = {lane} AND {kinds} AND {_TAKEABLE}
     ORDER BY place LIMIT 1)"""
-    for lane in (CONTINUATION, STEER, FOLLOWUP, NOTE)
+    for lane, kinds in [*((lane, _KINDS[0]) for lane in (CONTINUATION, STEER, FOLLOWUP, NOTE)), (FOLLOWUP, _KINDS[1])]
 )
 
 
@@ -82,7 +88,7 @@ def newest_plain(db: Database, target: int, sender: SessionRow) -> Envelope | No
     found = messages.select(
         db,
         f"""{WITHOUT_BODY} INDEXED BY queue_by_sender WHERE target = ? AND sender_id = ? AND {IS_QUEUED}
-        AND sender = ? AND kind = 'message' ORDER BY place DESC LIMIT 1""",
+        AND {ASKS} = 0 AND sender = ? AND kind = 'message' ORDER BY place DESC LIMIT 1""",
         (target, sender.id, sender.serial),
     )
     return found[0] if found else None

@@ -20,6 +20,15 @@ def has_old_mail(db: Database, cutoff: float, now: float) -> bool:
     return oldest is not None and not cutoff <= oldest <= now + _CLOCK_SLACK
 
 
+def newest_seq(db: Database) -> int:
+    return db.value("SELECT max(seq) FROM messages") or 0
+
+
+def steps_since(db: Database, seq: int) -> int:
+    """How many steps of `purge` remove as much mail as has come after `seq`, up to a tenth of a second's worth."""
+    return min(max(newest_seq(db) - seq, 0) // _PURGE_STEP, 40)
+
+
 def purge(db: Store, app: str | None, cutoff: float, now: float) -> bool:
     """Take an application's round one step further, from wherever any of its hosts left it. False at the round's end.
 

@@ -11,6 +11,7 @@ APPLICATION: Final = int.from_bytes(b"pbus")  # in the file's header, so that no
 IS_QUEUED: Final = f"state = {states.QUEUED}"
 IS_HELD: Final = f"holder >= {states.FIRST_INDEXED_HOLDER}"
 HAS_OWN_ID: Final = "kind != 'answer'"  # an answer is found through its question
+ASKS: Final = "(kind = 'question')"  # an agent's wait must get past any number of these
 IS_CUT_OFF: Final = "open AND host IS NULL"
 
 TURN_COLUMNS: Final = "row, session, number, open, host, lead, attempt, crashes, company, chain, due_at, reason"
@@ -56,8 +57,8 @@ CREATE TABLE messages (
     body TEXT NOT NULL
 );
 CREATE UNIQUE INDEX by_id ON messages (id) WHERE {HAS_OWN_ID};
-CREATE INDEX queue ON messages (target, lane, place) WHERE {IS_QUEUED};
-CREATE INDEX queue_by_sender ON messages (target, sender_id, place, sender, kind, lane) WHERE {IS_QUEUED};
+CREATE INDEX queue ON messages (target, lane, {ASKS}, place) WHERE {IS_QUEUED};
+CREATE INDEX queue_by_sender ON messages (target, sender_id, {ASKS}, place, sender, kind, lane) WHERE {IS_QUEUED};
 CREATE INDEX unchecked_mail ON messages (target, sender) WHERE {IS_QUEUED} AND unchecked;
 CREATE INDEX held ON messages (target, turn) WHERE {IS_HELD};
 CREATE INDEX rate_window ON messages (target, sender, rate_number) WHERE rate_number IS NOT NULL;

@@ -13,7 +13,6 @@ from peerbus.actors.store.schema import HAS_OWN_ID, IS_QUEUED, TURN_COLUMNS
 _QUEUED = f"SELECT 1 FROM messages INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}"
 _FLAGS = f"""SELECT EXISTS ({_QUEUED} AND lane < {NOTE}), EXISTS ({_QUEUED} AND lane = {NOTE}),
     EXISTS (SELECT 1 FROM waits WHERE session = ?1 AND question = {ANY_MESSAGE}),
-    EXISTS (SELECT 1 FROM waits WHERE session = ?1 AND question > {ANY_MESSAGE}),
     EXISTS (SELECT 1 FROM session_data WHERE session = ?1)"""
 _TURNS = f"SELECT {TURN_COLUMNS} FROM turns INDEXED BY turns_of WHERE session = ?"
 _PAIR = f"""SELECT count(*), count(*) FILTER (WHERE lane = {NOTE}),

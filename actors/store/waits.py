@@ -27,6 +27,7 @@ _OLDEST_FOR_ANY_AND_FOR_SENDER = " UNION ALL ".join(
 _FOR_ANSWER = f"{_SELECT} WHERE session = ? AND question = ? AND sender_id IN ('{ANY_SENDER}', ?) AND {_UNSERVED}"
 _ADD_FOR_ASK = f"INSERT INTO waits VALUES (?1, ?2, '{ANY_SENDER}', ?2, ?3, NULL, ?4, NULL)"
 _REMOVE = f"DELETE FROM waits WHERE {_KEY}"
+_FEW = 16  # sessions that are remembered as asked after their asks have ended: each cycle check visits them
 _GONE = 0  # in place of a message, for a wait whose session was deleted
 
 
@@ -53,8 +54,8 @@ def _note(db: Store, wait: WaitRow) -> None:
     summary = db.summaries.get(wait.session)
     if summary is not None and wait.question == ANY_MESSAGE:
         summary.has_waits = True
-    elif summary is not None:
-        summary.has_asks = True
+    elif summary is not None and summary.asked is not None and wait.target is not None:
+        summary.asked.add(wait.target)
 
 
 def reread(db: Database, wait: WaitRow) -> WaitRow | None:
@@ -64,6 +65,9 @@ def reread(db: Database, wait: WaitRow) -> WaitRow | None:
 
 def remove(db: Store, wait: WaitRow) -> None:
     db.asks.pop(wait.question, None)
+    summary = db.summaries.get(wait.session)
+    if summary is not None and summary.asked and len(summary.asked) > _FEW:
+        summary.asked = None
     db.run(_REMOVE, (wait.session, wait.question, wait.sender_id, wait.id))
 
 
@@ -82,10 +86,17 @@ def served(db: Database, host: str) -> list[int]:
 
 def loop(db: Store, asker: int, target: int) -> list[int] | None:
     """The sessions of the deadlock that this ask would complete."""
-    if not summaries.of_session(db, target).has_asks:
+    if not _asked(db, target) or cycles.loop(asker, target, lambda session: _asked(db, session)) is None:
         return None
-    sql = f"SELECT DISTINCT target FROM waits WHERE session = ? AND question > {ANY_MESSAGE} AND target IS NOT NULL"
-    return cycles.loop(asker, target, lambda session: [other for (other,) in db.all(sql, (session,))])
+    return cycles.loop(asker, target, lambda session: _asked(db, session, afresh=True))
+
+
+def _asked(db: Store, session: int, *, afresh: bool = False) -> set[int]:
+    summary = summaries.of_session(db, session)
+    if afresh or summary.asked is None:
+        sql = f"SELECT DISTINCT target FROM waits WHERE session = ? AND question > {ANY_MESSAGE} AND target IS NOT NULL"
+        summary.asked = {other for (other,) in db.all(sql, (session,))}
+    return summary.asked
 
 
 # Giving mail to waits.

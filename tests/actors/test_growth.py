@@ -8,10 +8,6 @@ from tests.support import drain, settle
 FEW, MANY = 100, 1000
 
 
-def not_yet(reason):
-    return pytest.mark.xfail(reason=reason, strict=True)
-
-
 async def open_asks(host, nursery, count):
     """The asker, the mailbox that it has asked, and a list that gets the answers."""
     asker, box, answers = await host.session(), await host.session(), []
@@ -120,8 +116,8 @@ async def asking_one_who_has_many_asks_open(host, count):
         waiting_for_late_answers,
         waiting_for_each_sender,
         polling_for_a_silent_sender,
-        pytest.param(polling_behind_questions, marks=not_yet("no index leaves the queued questions out")),
-        pytest.param(asking_one_who_has_many_asks_open, marks=not_yet("the cycle check reads all of a target's asks")),
+        polling_behind_questions,
+        asking_one_who_has_many_asks_open,
     ],
 )
 async def test_ten_times_the_work_costs_about_ten_times_as_much(meter, reopen, clock, work):

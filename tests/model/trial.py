@@ -193,7 +193,8 @@ class Trial:
             self.model.proceed()
             if mail not in self.ids and mail.receipt[0] != "queued":
                 # A wait takes it in the send's own commit. A turn may, or it may begin in the next.
-                pending -= mail.receipt[0] == "received" or sent.pending_from_you < pending
+                if mail.receipt[0] == "received" or sent.pending_from_you < pending:
+                    pending = sum(each.sender is session and each.kind != "answer" for each in mail.target.queued)
                 mail.sent = state, pending, replaced
             same("pending_from_you", sent.pending_from_you, pending)
             self.name(mail, sent.message_id)
