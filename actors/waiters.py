@@ -26,7 +26,7 @@ from peerbus.supervision import ActorRef, Reply
 from peerbus.supervision.timers import Timer
 
 MAX_WAITS = 50_000  # asks and waits at once in one host: about 100 MB, with their callers
-_CONFIRM = 0.05  # seconds that answers from other hosts wait to be confirmed in one commit
+_CONFIRM = 0.2  # seconds that answers from other hosts wait to be confirmed in one commit
 
 
 class Waiter:

@@ -26,8 +26,8 @@ log = logging.getLogger("peerbus")
 
 PATIENCE = 10.0  # seconds until a caller hears `store-busy`; work that nobody waits for keeps trying
 
-_MAX_INPUTS = 256  # in one pass: the store's lock is then held for a few milliseconds
-_BUSY_PAUSES = (0.0005, 0.02)  # between tries at the lock: a tenth of the wait so far, within these bounds
+_MAX_INPUTS = 32  # in one pass. More save little, and another process can work on one pass's effects during the next.
+_BUSY_PAUSES = (0.001, 0.02)  # between tries at the lock: half the wait so far, within these bounds
 _FAILED_PAUSE = 1.0  # seconds until work that nobody waits for is tried again; a full disk is not freed sooner
 
 _STORE_ERRORS = (BusError, OSError, *database.Failure)  # an OSError is a moment without descriptors, for instance
@@ -150,7 +150,8 @@ class Writer:
         alone = self._alone > 0
         batch = [inputs.popleft() for _ in range(1 if alone else min(len(inputs), _MAX_INPUTS))]
         try:
-            db.verify()
+            if len(batch) > 1 or batch[0].reply is not None:  # otherwise nobody is told "sent"; the sweep looks too
+                db.verify()
             db.begin()
         except database.Busy:
             inputs.extendleft(reversed(batch))
@@ -292,7 +293,7 @@ class Writer:
             waiting.blocked_at = now
         waited = now - inputs[0].blocked_at
         self.is_blocked = True
-        self.runtime.later(min(max(waited / 10, _BUSY_PAUSES[0]), _BUSY_PAUSES[1]), self._try_again)
+        self.runtime.later(min(max(waited / 2, _BUSY_PAUSES[0]), _BUSY_PAUSES[1]), self._try_again)
         if waited >= PATIENCE:
             late = [each for each in inputs if each.reply is not None and now - each.blocked_at >= PATIENCE]
             self._inputs = deque(each for each in inputs if each.reply is None or now - each.blocked_at < PATIENCE)

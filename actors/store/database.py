@@ -29,7 +29,10 @@ MEMORY = ":memory:"
 
 _PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
 _LOG_BYTES = 2 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is cut back to this
-_SPIN = 8  # tries, about 0.5 ms in all: enough to outlast another host's commit, too short to stall the loop
+_SPIN = 8  # tries at one of SQLite's own locks, about 0.5 ms in all
+# Seconds for which a writer waits for the lock on the spot. That stalls the loop, but a timer takes a millisecond.
+_COMMIT_PATIENCE = 0.0001  # outlasts a small commit; longer, and many hosts take the processor from the one that writes
+_CHECKPOINT_PATIENCE = 0.003  # outlasts a checkpoint's last step
 _READ_PATIENCE = 2.0  # seconds; a read waits only for a commit's last step, a checkpoint, or a rebuilt index
 _READ_PAUSE = 0.0002
 
@@ -235,7 +238,7 @@ class Database:
     # Writing.
 
     def begin(self) -> None:
-        """Begin a write transaction. Raises `Busy` rather than wait for more than about 0.5 ms."""
+        """Begin a write transaction. Raises `Busy` rather than wait for more than a moment."""
         try:
             self.guard.lock_writers()
         except Refused:
@@ -250,12 +253,13 @@ class Database:
         self._steady = True
 
     def _lock_writers_soon(self) -> None:
-        tries = 0
-        while _spin(tries):
+        patience = _CHECKPOINT_PATIENCE if self.guard.is_checkpointing() else _COMMIT_PATIENCE
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            time.sleep(0)
             with contextlib.suppress(*Refused):
                 self.guard.lock_writers()
                 return
-            tries += 1
         raise Busy("another connection is writing")
 
     def commit(self) -> None:

@@ -75,6 +75,10 @@ class Guard:
     def unlock_checkpoints(self) -> None:
         pass
 
+    def is_checkpointing(self) -> bool:
+        """Whether another connection is. It may also be true while one reads."""
+        return False
+
     def hold_slot(self, slot: int) -> bool:
         """Mark a host as running until this closes. False if another has that slot."""
         return True
@@ -101,6 +105,9 @@ class _IndexGuard(Guard):
 
     def unlock_checkpoints(self) -> None:
         self._index.lock(FREE, _CHECKPOINTING)
+
+    def is_checkpointing(self) -> bool:
+        return self._index.is_locked_by_another(_CHECKPOINTING)
 
     def close(self) -> None:
         self.lock_writers = self.unlock_writers = self.stamp = tuple  # the descriptor's number will be reused
