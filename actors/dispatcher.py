@@ -147,7 +147,7 @@ class Dispatcher:
 
     def end(self, session: SessionRow | None, report: Ended) -> None:
         """A predecessor's report counts too: its turn did end, so it need not run again."""
-        db, (runner, attempt, ending) = self._writer.db, report
+        db, runner, attempt, ending = self._writer.db, report.runner, report.attempt, report.ending
         if runner.attempt is attempt:
             runner.attempt = None
             self._writer.on_rollback(runner.assign, attempt, None)

@@ -58,7 +58,6 @@ async def join(
         listener = taken_log = None
         if own.cross_process:
             listener = cleanup.enter_context(contextlib.closing(Listener(home, slot, db.host)))
-        if own.cross_process and own.durability == "process":  # the log is not synced
             taken_log = cleanup.enter_context(contextlib.closing(TakenLog(home, slot)))
         policy = json.dumps(settings.to_policy(keywords), sort_keys=True)
         row = HostRow(slot, db.host, app, os.getpid(), json.dumps(list(agents)), policy, own.cross_process, time.time())

@@ -127,7 +127,7 @@ class RestartCoordinator(BusActor):
         if session is not None and self._row(session.serial, message.restart_id):
             self.submit(message)
             return None
-        return session and self._notice_fate(session, message.restart_id)
+        return None if session is None else self._notice_fate(session, message.restart_id)
 
     def _conclude(self, message: steps.Conclude) -> NoticeFate | None:
         session = sessions.by_id(self.db, message.session_id)
@@ -136,7 +136,7 @@ class RestartCoordinator(BusActor):
                 raise BusError(steps.TOO_EARLY, "the asking turn may still be running")
             ownership.live_owner(self.db, session)
             self._tell(sessions.get(self.db, session.serial) or session, row, message)
-        return session and self._notice_fate(session, message.restart_id)
+        return None if session is None else self._notice_fate(session, message.restart_id)
 
     def _notice_fate(self, session: SessionRow, restart_id: str) -> NoticeFate | None:
         fate = restarts.notice_fate(self.db, session.serial, restart_id)

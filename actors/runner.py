@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from peerbus.actors.domain.attempt import Attempt, Ending, Interruption
@@ -56,7 +57,8 @@ class Calling(NamedTuple):
     runner: RunnerRef
 
 
-class Ended(NamedTuple):
+@dataclass(slots=True)
+class Ended:
     runner: RunnerRef
     attempt: Attempt
     ending: Ending | Interruption

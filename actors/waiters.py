@@ -69,6 +69,8 @@ class Waiters:
         self._runtime = writer.runtime
         self._limiter = limiter
         self._taken_log = taken_log
+        if taken_log is not None:
+            writer.syncs.append(taken_log.sync)
         self.open: dict[int, Waiter] = {}
         self.unconfirmed: list[WaitRow] = []  # asks that are in the log of taken answers, and not yet in the store
 
@@ -140,7 +142,7 @@ class Waiters:
                 self.unconfirmed.append(waiter.row)
                 if len(self.unconfirmed) == 1:
                     self._confirm_soon()
-                self.finish(waiter).set(answer)
+                self._writer.after_sync(self.finish(waiter).set, answer)
                 return
         self.coordinator.tell(m.Collect(id))  # then the store must have the take first
 

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import outcome
 import trio
 
 from peerbus.actors.domain.errors import BusError
@@ -26,7 +27,7 @@ log = logging.getLogger("peerbus")
 
 PATIENCE = 10.0  # seconds until a caller hears `store-busy`; work that nobody waits for keeps trying
 
-_MAX_INPUTS = 32  # in one pass. More save little, and another process can work on one pass's effects during the next.
+_MAX_INPUTS = 16  # in one pass. More save little, and another process can work on one pass's effects during the next.
 _BUSY_PAUSES = (0.001, 0.02)  # between tries at the lock: half the wait so far, within these bounds
 _FAILED_PAUSE = 1.0  # seconds until work that nobody waits for is tried again; a full disk is not freed sooner
 
@@ -87,10 +88,11 @@ class Writer:
         self._culprit: ActorRef | None = None
         self._unsynced: list[Effect] = []  # of committed passes that wait for a sync
         self._syncing = self._closed = False
+        self.syncs: list[Callable[[], object]] = []  # of other files that belong with the store
 
     @property
     def is_idle(self) -> bool:
-        return not (self._inputs or self._syncing)
+        return not (self._inputs or self._syncing or self._unsynced)
 
     def submit(self, actor: ActorRef, message: object, reply: Reply[Any] | None = None) -> None:
         """Have `actor` handle a message in a pass. On the loop's thread only."""
@@ -223,24 +225,40 @@ class Writer:
 
     # Syncing, for durability "power".
 
+    def after_sync(self, effect: Callable[..., object], *args: Any) -> None:
+        """For what was written outside a pass: do this once that is as durable as a commit."""
+        if not self._always_syncs:
+            effect(*args)
+            return
+        if not self._unsynced:
+            self.runtime.post(self._sync)
+        self._unsynced.append((effect, args))
+
     def _sync(self) -> None:
         """On a thread, and for all passes that were committed during the last sync."""
         if self._unsynced and not self._syncing:
             effects, self._unsynced, self._syncing = self._unsynced, [], True
-            self.runtime.spawn(self._sync_patiently, lambda _, error: self.runtime.post(self._synced, effects))
+            self._start_sync(effects)
 
-    async def _sync_patiently(self) -> None:
-        """The mail is committed, so an error would be as false as "sent"."""
-        while not self._closed:
-            try:
-                # A limiter of its own: the application's threads must not be able to hold a commit up.
-                await trio.to_thread.run_sync(self.db.sync, limiter=trio.CapacityLimiter(1))
-                return
-            except BusError as error:
-                log.error("the store could not be synced, so its callers wait: %s", error)
-            await trio.sleep(_FAILED_PAUSE)
+    def _start_sync(self, effects: list[Effect]) -> None:
+        def report(result: outcome.Outcome[None]) -> None:
+            self.runtime.post(self._synced, effects, result.error if isinstance(result, outcome.Error) else None)
 
-    def _synced(self, effects: list[Effect]) -> None:
+        try:  # not `to_thread`, which takes several turns of the loop, and waits for the application's threads
+            trio.lowlevel.start_thread_soon(self._sync_files, report, name="peerbus sync")
+        except RuntimeError as error:
+            self._synced(effects, error)
+
+    def _sync_files(self) -> None:
+        self.db.sync()
+        for sync in self.syncs:
+            sync()
+
+    def _synced(self, effects: list[Effect], error: BaseException | None) -> None:
+        if error is not None and not self._closed:  # the mail is committed, so an error would be as false as "sent"
+            log.error("the store could not be synced, so its callers wait: %s", error)
+            self.runtime.later(_FAILED_PAUSE, lambda: self._start_sync(effects))
+            return
         self._syncing = False
         self._sync()
         _let_out(effects)

@@ -28,7 +28,8 @@ class TurnRow:
     sole_mail: Envelope | None = None
 
 
-class Attempt(NamedTuple):
+@dataclass(slots=True)
+class Attempt:
     """What a runner is given. All is as the store has it, since many turns read only the text."""
 
     turn: TurnRow
@@ -37,7 +38,8 @@ class Attempt(NamedTuple):
     state: bytes | None
 
 
-class Ending(NamedTuple):
+@dataclass(slots=True)
+class Ending:
     """How a turn ended: with a `failure`, or else with its `text`, if any. `state` is None if unsaved.
 
     `failure` is the whole reason. `failures.for_peer` gives the part that a peer may see.
@@ -55,7 +57,8 @@ class Interruption(NamedTuple):
     reason: str | None = None
 
 
-class Verdict(NamedTuple):
+@dataclass(slots=True)
+class Verdict:
     """What an asker is told."""
 
     status: AskStatus

@@ -58,7 +58,7 @@ class Envelope:
         id, kind, reason = ids.show(self.id), self.kind, None
         if kind == "answer":
             ask_id: str | None = ids.show(ids.question_of(self.id))
-            reason = self._reason_for_asker()
+            reason = self.reason_for_asker()
         else:
             ask_id = id if kind == "question" else None
         source = source_of(self.sender, kind)
@@ -68,9 +68,9 @@ class Envelope:
         """As the ask that waits for it returns it."""
         id, status = ids.show(ids.question_of(self.id)), self.status or "failed"
         text = self.body if status == "answered" else None
-        return Answer(status, id, id, self.sender_id or "", text, self.answered_in, self._reason_for_asker())
+        return Answer(status, id, id, self.sender_id or "", text, self.answered_in, self.reason_for_asker())
 
-    def _reason_for_asker(self) -> str | None:
+    def reason_for_asker(self) -> str | None:
         return self.reason and failures.seen_by(Who(self.target, self.target_id or ""), self.reason)
 
 

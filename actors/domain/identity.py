@@ -1,5 +1,6 @@
 """Who a session is, in as much detail as each reader needs."""
 
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 
@@ -13,7 +14,8 @@ class Who(NamedTuple):
 USER: Final = Who(0, "")  # the application itself, writing to its own sessions
 
 
-class SessionRow(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SessionRow:
     """A session as routing and permission see it."""
 
     serial: int

@@ -90,8 +90,8 @@ def to_post(frame: Frame) -> Post:
 
 
 def from_answer(ask: int, envelope: Envelope) -> Frame:
-    answer = envelope.as_answer()
-    return ["answer", ask, envelope.seq, answer.status, answer.sender, answer.text, answer.turn, answer.reason]
+    e, text = envelope, envelope.body if envelope.status == "answered" else None
+    return ["answer", ask, e.seq, e.status, e.sender_id, text, e.answered_in, e.reason and e.reason_for_asker()]
 
 
 def to_answer(frame: Frame) -> tuple[int, int, Answer]:

@@ -29,7 +29,7 @@ from peerbus.transport import endpoints
 from peerbus.transport.errors import ProtocolError, TransportError
 from peerbus.transport.link import Link, dial
 
-_LINGER = 0.005  # seconds that a question's receipt waits for its answer, which makes it needless
+_LINGER = 0.005  # seconds, and at most twice that, for which a question's receipt waits: its answer makes it needless
 _MAX_RELEASES = 50  # tries over links that end: a dying host has let go of its lock well before that
 _MAX_UNDIALED = 10_000  # frames that wait for the connection
 
@@ -78,6 +78,7 @@ class PeerLink(BusActor):
         self._releases: dict[int, Reply[Any] | None] = {}
         self._drains: list[Reply[Any] | None] = []
         self._receipts: dict[int, Committed] = {}  # for their questions, lingering
+        self._lingered: list[int] = []  # those that were there at the last look
         self._is_silent = False  # it missed a deadline, so senders need not wait for another
         self._is_timing = self._is_lingering = False
 
@@ -85,7 +86,7 @@ class PeerLink(BusActor):
         if self._dialing is not None:
             self._dialing.cancel()
         if self._links:
-            self._send_receipts(_SendReceipts())
+            self._send_receipts(list(self._receipts))
         for link in self._links:
             link.close()
 
@@ -274,10 +275,16 @@ class PeerLink(BusActor):
         elif isinstance(error, BusError | pykka.ActorDeadError):
             self._send(frames.from_error(id, BusError("moved", "this host could not finish the request")))
 
-    def _send_receipts(self, _: _SendReceipts) -> None:
-        receipts, self._receipts, self._is_lingering = self._receipts, {}, False
-        for id, committed in receipts.items():
-            self._send(frames.from_result(id, committed))
+    def _look_at_receipts(self, message: _SendReceipts) -> None:
+        self._send_receipts(self._lingered)
+        self._lingered, self._is_lingering = list(self._receipts), bool(self._receipts)
+        if self._is_lingering:
+            self.later(_LINGER, message)
+
+    def _send_receipts(self, questions: list[int]) -> None:
+        for id in questions:
+            if id in self._receipts:
+                self._send(frames.from_result(id, self._receipts.pop(id)))
 
     handlers: ClassVar[Handlers] = {
         m.Forward: _forward,
@@ -291,7 +298,7 @@ class PeerLink(BusActor):
         _Lost: _lost,
         _CheckDeadlines: _check_deadlines,
         _ReleaseOverdue: _release_overdue,
-        _SendReceipts: _send_receipts,
+        _SendReceipts: _look_at_receipts,
     }
 
 

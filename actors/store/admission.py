@@ -20,9 +20,10 @@ def seal(db: Store, delivery: Delivery) -> Envelope:
     # fmt: off
     envelope = Envelope(
         states.IN_QUEUE, seq, post.id, target.serial, target.id, sender.serial, sender.id or None, post.kind, post.lane,
-        seq, delivery.chain, time.time(), post.body, is_stored=False,
+        seq, delivery.chain, time.time(), post.body,
     )
     # fmt: on
+    envelope.is_stored = False
     if delivery.pair is not None and delivery.is_rated:
         envelope.rate_number = delivery.pair.last_rate_number = delivery.pair.last_rate_number + 1
     if replaced is not None:

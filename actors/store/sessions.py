@@ -1,5 +1,6 @@
 """Session rows: identity, details and ownership."""
 
+import dataclasses
 from typing import Literal
 
 from peerbus.actors.domain import ids
@@ -8,7 +9,7 @@ from peerbus.actors.store import summaries
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import MAX_REMEMBERED, Store
 
-_SELECT = f"SELECT {', '.join(SessionRow._fields)} FROM sessions"
+_SELECT = f"SELECT {', '.join(field.name for field in dataclasses.fields(SessionRow))} FROM sessions"
 
 
 def fold(title: str) -> str:

@@ -7,7 +7,9 @@ which costs one write and survives `kill -9`, and tells the store in batches. Wh
 
 import os
 import struct
+import threading
 
+from peerbus.actors.store import files
 from peerbus.transport.paths import private_dir
 
 _ID = struct.Struct("<q")
@@ -32,13 +34,28 @@ class TakenLog:
         path = _path(home, slot)
         private_dir(os.path.dirname(path))
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+        self._folders = [os.path.dirname(path), home]  # whose names are not yet known to be on the disk
+        self._is_written = False
+        self._syncing = threading.Lock()
 
     def add(self, ask: int) -> None:
         os.write(self._file, _ID.pack(ask))
+        self._is_written = True
+
+    def sync(self) -> None:
+        """It blocks, so call it on a thread."""
+        with self._syncing:
+            if self._is_written and self._file >= 0:
+                while self._folders:
+                    files.sync_folder(self._folders[-1])
+                    self._folders.pop()
+                files.sync(self._file)
 
     def start_over(self) -> None:
         """The store has all that is in the file, so it may be written over."""
         os.lseek(self._file, 0, os.SEEK_SET)
 
     def close(self) -> None:
-        os.close(self._file)
+        with self._syncing:
+            os.close(self._file)
+            self._file = -1

@@ -1,5 +1,6 @@
 """Faults to put into the product, inside the hosts' processes, to prove that the ledger can fail."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -78,7 +79,7 @@ def forget_to_answer(real, db, envelope, event, verdict):
 
 @plant("wrong answer", answers, "settle", every=10)
 def answer_with_other_text(real, db, envelope, event, verdict):
-    real(db, envelope, event, verdict._replace(text="something else"))
+    real(db, envelope, event, dataclasses.replace(verdict, text="something else"))
 
 
 @plant("no permission", Allowlist, "_has_grant")
