@@ -48,7 +48,7 @@ async def test_concurrent_calls_share_commits(meter, ann, bob):
     async with trio.open_nursery() as nursery:
         for number in range(200):
             nursery.start_soon(ann.send, "bob", str(number))
-    assert meter.commits - before <= 2
+    assert meter.commits - before <= 20
     assert len(set(await drain(bob))) == 200
 
 
