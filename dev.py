@@ -26,17 +26,17 @@ LOWEST_PYTHON = str(LOWEST / BIN.name / "python")
 # Between them these use every dependency.
 LOWEST_TESTS = [
     "tests/actors/test_sending.py",
-    "tests/agents/coding/test_settings_file.py",
-    "tests/agents/dsh/test_row.py",
-    "tests/agents/test_pydantic_ai.py",
+    "tests/api/agents/coding/test_settings_file.py",
+    "tests/api/agents/dsh/test_row_config.py",
+    "tests/api/agents/test_pydantic_ai.py",
     "tests/api/test_asyncio.py",
-    "tests/cli/test_inspect.py",
-    "tests/mcp/test_server.py",
+    "tests/api/cli/test_inspect.py",
+    "tests/api/mcp/test_server.py",
     "tests/supervision/test_locks.py",
     "tests/supervision/test_processes.py",
     "tests/supervision/test_pykka.py",
     "tests/transport/test_codec.py",
-    "tests/test_demo.py",
+    "tests/api/test_demo.py",
 ]
 SOURCE = ("api", "actors", "supervision", "transport")
 

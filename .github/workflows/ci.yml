@@ -32,7 +32,7 @@ jobs:
       - name: Test the oldest dependencies
         if: runner.os == 'Linux' && matrix.python == '3.11'
         run: python dev.py lowest
-      # The other folders need signals, terminals, a POSIX shell or a restart.
+      # The other folders, and those that a conftest.py leaves out, need signals, terminals, a POSIX shell or a restart.
       - name: Test what Windows can run
         if: runner.os == 'Windows'
         run: >-

@@ -62,7 +62,7 @@ def test_a_detached_serve_answers_shows_up_and_stops(peerbus, home):
     assert json.loads(peerbus("top", "--json"))["hosts"] == []
 
 
-@pytest.mark.skipif(sys.platform != "win32", reason="tests/test_demo.py covers the other systems")
+@pytest.mark.skipif(sys.platform != "win32", reason="tests/api/test_demo.py covers the other systems")
 def test_the_demo_plays_every_scene_but_the_restart():
     done = subprocess.run([sys.executable, "-m", "peerbus", "demo"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.conftest import cli  # noqa: F401
+from tests.api.cli.conftest import cli  # noqa: F401
 
 
 @pytest.fixture

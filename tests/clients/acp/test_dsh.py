@@ -9,8 +9,8 @@ import pytest
 import peerbus
 from peerbus.agents.acp import acp_agent
 from peerbus.supervision.processes import is_gone
-from tests.cli.conftest import cli  # noqa: F401
-from tests.cli.support import until
+from tests.api.cli.conftest import cli  # noqa: F401
+from tests.api.cli.support import until
 from tests.clients import tools
 from tests.clients.model import Call, Fail
 

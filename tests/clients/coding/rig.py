@@ -15,7 +15,7 @@ import psutil
 
 import peerbus
 from peerbus.agents.coding import nudges
-from tests.cli.support import PATIENCE, until
+from tests.api.cli.support import PATIENCE, until
 from tests.clients import tools
 from tests.clients.coding.responses import ResponsesModel
 from tests.clients.model import Call, Model, text_of

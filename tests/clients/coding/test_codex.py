@@ -3,7 +3,7 @@ import sys
 import time
 
 from peerbus.agents.coding import nudges
-from tests.cli.support import PATIENCE, until
+from tests.api.cli.support import PATIENCE, until
 from tests.clients import tools
 from tests.clients.coding.rig import TOOL, idle, peers
 from tests.clients.model import Call

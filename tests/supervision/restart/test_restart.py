@@ -1,4 +1,4 @@
-"""The process side of a restart, on hosts that run no bus. tests/restart has the rest."""
+"""The process side of a restart, on hosts that run no bus. tests/actors/restart has the rest."""
 
 import os
 import shutil

@@ -1,0 +1,50 @@
+"""A sender's durability "power" holds whichever host commits its message."""
+
+import pytest
+
+from tests.actors.links import tricks
+from tests.actors.links.puppet import Syncing
+from tests.actors.links.rig import drain, until
+
+POWER = {"durability": "power"}
+
+
+def syncs(*hosts):
+    return sum(len(host.seen(Syncing)) for host in hosts)
+
+
+@pytest.mark.parametrize("strict", [0, 1], ids=["sender", "receiver"])
+def test_with_power_on_either_side_a_send_returns_only_after_the_committing_host_has_synced(start, store, strict):
+    here, there = start(*(POWER if n == strict else {} for n in range(2)))
+    a, box = here.session("a"), there.session("box")
+    there.run(tricks.hold_syncs)
+    sending = a.begin_send("box", "hello")
+    until(lambda: syncs(there) and store.rows("SELECT 1 FROM messages"))
+    assert len(box.roster()) == len(a.roster()) == 2  # both loops go on meanwhile
+    assert not sending.done()
+    there.run(tricks.let_syncs_end)
+    assert (sending.result().target_state, drain(box)) == ("remote", ["hello"])
+
+
+def test_without_power_a_send_waits_for_no_sync(pair):
+    here, there = pair
+    a, _ = here.session("a"), there.session("box")
+    for host in pair:
+        host.run(tricks.hold_syncs)
+    assert (a.send("box", "hello").target_state, syncs(*pair)) == ("remote", 0)
+
+
+@pytest.mark.parametrize("dies", [True, False], ids=["killed", "link cut"])
+def test_a_sender_with_power_syncs_what_a_host_committed_and_never_confirmed(start, dies):
+    here, there = start(POWER, {})
+    a, _ = here.session("a"), there.session("box")
+    a.send("box", "opens the link")
+    for host in (here, there):
+        host.run(tricks.hold_syncs)
+    sending = a.begin_send("box", "hello")
+    until(lambda: syncs(there))
+    there.die() if dies else here.cut_link(there)
+    until(lambda: syncs(here) or sending.done())
+    assert not sending.done()
+    here.run(tricks.let_syncs_end)
+    assert sending.result().target_state == "remote"
