@@ -152,8 +152,7 @@ class Writer:
         alone = self._alone > 0
         batch = [inputs.popleft() for _ in range(1 if alone else min(len(inputs), _MAX_INPUTS))]
         try:
-            if len(batch) > 1 or batch[0].reply is not None:  # otherwise nobody is told "sent"; the sweep looks too
-                db.verify()
+            db.verify()
             db.begin()
         except database.Busy:
             inputs.extendleft(reversed(batch))
