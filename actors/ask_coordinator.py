@@ -186,9 +186,11 @@ class AskCoordinator(BusActor):
         if waiter is None or wait is None or wait.message is None:
             return
         envelope = waits.unconfirmed_message(db, wait)
+        if envelope is not None and envelope.position is states.IN_BLOCK:
+            return  # it is being told already, and what comes for a waiter that has ended is given back
+        waiter.is_collected = True
         if envelope is not None and waiter.has_block:
-            if envelope.position is states.FOR_WAIT:
-                messages.move(db, envelope, "enter block")
+            messages.move(db, envelope, "enter block")
         elif envelope is not None:
             waits.remove(db, wait)
             waits.keep(db, wait, envelope)

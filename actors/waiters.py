@@ -39,6 +39,7 @@ class Waiter:
     timer: Timer | None = None
     beginning: Reply[Any] | None = None  # of the pass that records it, until that is over
     is_overdue = False
+    is_collected = False  # a pass may have given it its message, of which an effect is yet to tell
     taken: int | None = None  # the seq of the message that it returned, until that is final or given back
 
     def __init__(
@@ -135,7 +136,7 @@ class Waiters:
         waiter = self.open.get(id)
         if waiter is None:
             return
-        if self._taken_log is not None and not waiter.has_block:
+        if self._taken_log is not None and not (waiter.has_block or waiter.is_collected):
             with contextlib.suppress(OSError):
                 self._taken_log.add(id)
                 waiter.taken = waiter.row.message = seq

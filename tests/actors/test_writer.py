@@ -5,7 +5,9 @@ import threading
 import pytest
 import trio
 
+from peerbus.actors import messages as m
 from peerbus.actors.store import admission, files
+from peerbus.adapter.handover import handing_over
 from tests.support import connect, drain, fate, locked, refused, settle, until, with_settings
 
 
@@ -177,4 +179,33 @@ async def test_under_power_a_message_for_a_wait_that_ends_during_the_sync_goes_b
         await waiting.cancel()
     await sending.result()
     assert (await bob.wait(timeout=5)).text == "hello"
+    assert await drain(bob) == []
+
+
+async def wait_in_a_block(session):
+    async with handing_over(session, "bus_wait", {}) as result:
+        return result
+
+
+@with_settings(durability="power")
+async def test_under_power_a_sweep_during_the_sync_gives_no_message_twice(disk, host, ann, bob, begin):
+    reading = await begin(wait_in_a_block(bob))
+    await ann.wait(timeout=0)  # by now the wait's row is synced
+    with disk:
+        await begin(ann.send("bob", "hello"))
+        host._bus.ask_coordinator.tell(m.Poll())
+        await settle()
+    assert "hello" in (await reading.result()).text
+    assert await drain(bob) == []
+
+
+async def test_two_looks_at_a_wait_in_one_pass_give_no_message_twice(home, host, ann, bob, begin):
+    """The sweep and another host's hint can each ask for one."""
+    reading = await begin(wait_in_a_block(bob))
+    (wait,) = host._bus._waiters.open
+    with locked(home):
+        await begin(ann.send("bob", "hello"))
+        host._bus.ask_coordinator.tell(m.Collect(wait))
+        await settle()
+    assert "hello" in (await reading.result()).text
     assert await drain(bob) == []

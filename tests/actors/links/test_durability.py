@@ -48,3 +48,19 @@ def test_a_sender_with_power_syncs_what_a_host_committed_and_never_confirmed(sta
     assert not sending.done()
     here.run(tricks.let_syncs_end)
     assert sending.result().target_state == "remote"
+
+
+def test_an_answer_that_the_sweep_finds_before_its_frame_comes_arrives_once(start):
+    here, there = start(POWER, POWER)
+    a, box = here.session("a"), there.session("box")
+    asking = a.begin_ask("box", "well?")
+    box.wait()
+    a.send("box", "behind the question's receipt")
+    for host in (here, there):
+        host.run(tricks.hold_syncs)
+    box.begin_reply("yes")
+    until(lambda: syncs(here))  # of the pass that took the answer
+    there.run(tricks.let_syncs_end)
+    a.send("box", "its receipt is behind the answer's frame")
+    here.run(tricks.let_syncs_end)
+    assert (asking.result().text, drain(a)) == ("yes", [])
