@@ -92,8 +92,8 @@ class Allowlist(BusActor):
             (kept if self._allows(None, sender, target) else denied).append(envelope)
         answers.discard(db, denied, f"denied by the host that runs {target.id}")
         queues.mark_checked(db, kept)
-        for envelope in kept if waits.any_for(db, target.serial) else ():
-            waits.offer(db, envelope)
+        if waits.any_for(db, target.serial):
+            waits.offer_unblocked(db, target, kept)
 
     # Who sees whom.
 

@@ -90,8 +90,7 @@ def disown(db: Store, session: SessionRow, *, company: int | None) -> None:
         if turn.host is not None:
             turns.cut_off(db, turn, company=company)
     if waits.any_for(db, session.serial):  # with no owner to check it, a wait may take this mail as it is
-        for envelope in queues.unchecked(db, session.serial):
-            waits.offer(db, envelope)
+        waits.offer_unblocked(db, sessions.get(db, session.serial) or session, queues.unchecked(db, session.serial))
 
 
 def delete(db: Store, session: SessionRow) -> None:

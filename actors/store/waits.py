@@ -121,6 +121,15 @@ def offer(db: Store, envelope: Envelope) -> bool:
     return False
 
 
+def offer_unblocked(db: Store, session: SessionRow, mail: list[Envelope]) -> None:
+    """Offer the mail that waited for its owner's check, and then what its senders have queued behind it."""
+    for envelope in mail:
+        offer(db, envelope)
+    for sender_id in dict.fromkeys(envelope.sender_id or ANY_SENDER for envelope in mail):
+        while (behind := queues.for_wait(db, session, sender_id)) and offer(db, behind):
+            pass
+
+
 def _may_take(db: Store, envelope: Envelope) -> bool:
     """The same as `queues.for_wait` decides."""
     session = sessions.get(db, envelope.target)

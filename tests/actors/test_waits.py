@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from peerbus import Receipt
-from tests.support import drain, fate, refused, with_settings
+from tests.support import connect, drain, fate, refused, with_settings
 
 
 async def test_a_wait_takes_the_oldest_message_whatever_its_mode(ann, bob):
@@ -196,3 +196,17 @@ async def test_a_wait_from_before_a_mailbox_got_its_agent_does_not_hold_question
     await begin(bob.wait(timeout=600))
     await host.session("bob", agent="shout")
     assert (await ann.ask("bob", "hello")).text == "HELLO"
+
+
+@pytest.mark.parametrize("event", ["check", "release"])
+async def test_mail_that_was_held_behind_unchecked_mail_reaches_an_open_wait(clock, home, host, ann, bob, begin, event):
+    await ann.send("bob", "first")
+    for _ in range(2):  # the first outside write has the owner look at all its sessions, and so check the mail
+        with connect(home) as other:  # as a host stores it while the owner is not answering
+            other.execute("UPDATE messages SET unchecked = 1")
+        await ann.wait(timeout=0)
+    waits = [await begin(bob.wait(timeout=10)) for _ in range(2)]
+    await ann.send("bob", "second")
+    await (host.session("bob", title="Bob") if event == "check" else host.release("bob"))
+    messages = [await wait.result() for wait in waits]
+    assert [message and message.text for message in messages] == ["first", "second"]
