@@ -70,6 +70,7 @@ CREATE TABLE keys (
 );
 -- Who has ever written to whom.
 CREATE TABLE correspondents (target INTEGER, sender INTEGER, PRIMARY KEY (target, sender)) WITHOUT ROWID;
+CREATE INDEX written_by ON correspondents (sender);
 
 -- See `TurnRow`. The row of a turn that has ended keeps its number, and is used again for the next.
 CREATE TABLE turns (

@@ -122,6 +122,7 @@ def remove(db: Store, session: int) -> None:
         ("grants", "target"),
         ("grants", "sender"),
         ("correspondents", "target"),
+        ("correspondents", "sender"),
         ("turns", "session"),
         ("loads", "session"),
         ("restarts", "session"),

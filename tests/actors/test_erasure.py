@@ -60,3 +60,13 @@ async def test_the_erasure_goes_on_if_its_caller_is_cancelled(clock, secrets, ho
     assert count(home, "secret") > 0
     await trio.sleep(5)
     assert count(home, "secret") == 0
+
+
+@pytest.mark.parametrize("deleted", ["ann", "bob"])
+async def test_no_record_of_who_wrote_to_whom_outlives_either_side(home, host, ann, bob, deleted):
+    other = await host.session("other")
+    await ann.send("bob", "hello")
+    await other.send("cli", "hello")
+    await host.delete(deleted)
+    with connect(home) as store:
+        assert store.execute("SELECT count(*) FROM correspondents").get == 1
