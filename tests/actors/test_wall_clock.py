@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from tests.support import drain, fate, refused
+from tests.support import connect, drain, fate, refused
 
 DAY = 86400
 
@@ -104,4 +104,19 @@ async def test_hosts_that_live_for_a_moment_remove_old_mail_too(clock, reopen, s
             pass
     async with reopen() as host:
         assert await fate(host, sent) == "unknown"
+    assert trio.current_time() < 1
+
+
+async def test_hosts_that_live_for_a_moment_remove_as_much_as_they_send(clock, home, reopen, step_wall_clock):
+    stored = []
+    for _ in range(3):
+        async with reopen() as host:
+            await host.session("box")
+            for _ in range(2000):
+                await host.prompt("box", "hello")
+            await host.cancel("box")
+        step_wall_clock(31 * DAY)
+        with connect(home) as other:
+            stored.append(other.execute("SELECT count(*) FROM messages").get)
+    assert stored == [2000] * 3
     assert trio.current_time() < 1
