@@ -67,9 +67,10 @@ class Allowlist(BusActor):
         limits = delivery.limits = self._rules().limits(delivery.policy)
         checks.fits("message", delivery.post.size, limits.max_message_bytes)
         if sender is not None:
-            if sender.serial == target.serial:
+            is_own = sender.serial == target.serial
+            if is_own and delivery.post.due_at is None:
                 raise BusError("self-send", "that address is your own session; choose another from the roster")
-            if not self._allows(delivery.policy, sender, target):
+            if not is_own and not self._allows(delivery.policy, sender, target):
                 raise BusError(
                     "denied",
                     f"{sender.id} may not write to {target.id}; the user can grant it with `peerbus allow "
@@ -79,6 +80,13 @@ class Allowlist(BusActor):
             raise BusError("target-archived", f"{target.id} is archived; the user must unarchive it first")
         committed: Committed | None = self.writer.call(self._rate_limiter, delivery)
         return committed
+
+    def _may_write(self, message: m.MayWrite) -> bool:
+        sender, target = sessions.get(self.db, message.sender), sessions.get(self.db, message.target)
+        self._rules()
+        if sender is None or sender.archived or target is None:
+            return False
+        return self._allows(self._policy(sender.app, target), sender, target)
 
     def _recheck(self, message: m.Recheck) -> None:
         db, target = self.db, message.target
@@ -176,6 +184,7 @@ class Allowlist(BusActor):
     handlers: ClassVar[Handlers] = {m.Roster: _roster, m.FindSender: _find_sender}
     writes: ClassVar[Handlers] = {
         Delivery: _check,
+        m.MayWrite: _may_write,
         m.Recheck: _recheck,
         m.FindTarget: _find_target,
         m.SetGrant: _set_grant,

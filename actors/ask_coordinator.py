@@ -18,11 +18,12 @@ from peerbus.actors.domain import checks, ids, states
 from peerbus.actors.domain.delivery import Delivery
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import Committed
-from peerbus.actors.domain.records import Replied
+from peerbus.actors.domain.records import Message, Replied
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER
 from peerbus.actors.host_state import HostState
-from peerbus.actors.store import answers, messages, ownership, queues, receipts, sessions, waits
+from peerbus.actors.store import answers, messages, ownership, pools, queues, receipts, sessions, waits
 from peerbus.actors.store.host_store import Handed
 from peerbus.actors.store.messages import WITHOUT_BODY
 from peerbus.actors.waiters import Waiter, Waiters
@@ -67,18 +68,22 @@ class AskCoordinator(BusActor):
     # The path of a message.
 
     def _check(self, delivery: Delivery) -> Committed | None:
-        if delivery.post.waiter is not None and delivery.sender is not None:
-            self._refuse_cycle(delivery.sender.serial, delivery.target.serial)
-        committed: Committed | None = self.writer.call(
-            self._live.get(delivery.target.serial, self._session_manager), delivery
-        )
+        post = delivery.post
+        if post.waiter is not None and delivery.sender is not None:
+            self._refuse_cycle(delivery.sender, post.turn, delivery.target)
+        proxy = self._live.get(delivery.target.serial) if post.due_at is None else None
+        committed: Committed | None = self.writer.call(proxy or self._session_manager, delivery)
         return committed
 
-    def _refuse_cycle(self, asker: int, target: int) -> None:
-        loop = waits.loop(self.db, asker, target)
-        if loop is not None and ownership.reap_all(self.db):  # a dead host's waits are no edges
-            loop = waits.loop(self.db, asker, target)
-        if loop is not None:
+    def _refuse_cycle(
+        self, asker: SessionRow, turn: int | None, target: SessionRow, question: int | None = None
+    ) -> None:
+        """With a `question`, the ask is a repeat of that one."""
+        db = self.db
+        loop = waits.loop(db, asker.serial, target.serial)
+        if loop is not None and ownership.reap_all(db):  # a dead host's waits are no edges
+            loop = waits.loop(db, asker.serial, target.serial)
+        if loop is not None and pools.would_deadlock(db, asker, turn, target, question):
             names = [session.id for serial in loop if (session := sessions.get(self.db, serial))]
             raise BusError(
                 "ask-cycle",
@@ -147,7 +152,8 @@ class AskCoordinator(BusActor):
         if wait.question != ANY_MESSAGE:
             envelope, asked = self._answer_to(waiter)
             if envelope is None and waiter.question is not None and session is not None:
-                self._refuse_cycle(wait.session, asked)
+                if (target := sessions.get(db, asked)) is not None:
+                    self._refuse_cycle(session, waiter.question.turn, target, wait.question)
                 wait.target = asked
         else:
             assert session is not None
@@ -255,9 +261,19 @@ class AskCoordinator(BusActor):
     def _respond(self, message: m.Respond) -> Replied:
         checks.fits("answer", message.size, self.host.settings.max_answer_bytes)
         session = access.existing(sessions.get(self.db, message.who.serial), message.who)
-        return answers.reply(self.db, session.serial, message.question, message.turn, message.text)
+        return answers.reply(self.db, session.serial, message.question, message.turn, message.answer)
 
-    handlers: ClassVar[Handlers] = {Waiter: _open, Abandon: _abandon, m.Expire: _expire, m.Poll: _poll}
+    def _list_questions(self, message: m.ListQuestions) -> list[Message]:
+        session = access.existing(sessions.by_serial(self.db, message.who.serial), message.who)
+        return [question.as_message() for question in answers.open_questions(self.db, session.serial, message.limit)]
+
+    handlers: ClassVar[Handlers] = {
+        Waiter: _open,
+        Abandon: _abandon,
+        m.Expire: _expire,
+        m.Poll: _poll,
+        m.ListQuestions: _list_questions,
+    }
     writes: ClassVar[Handlers] = {
         Delivery: _check,
         _Begin: _begin,

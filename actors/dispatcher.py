@@ -1,4 +1,4 @@
-"""The part of a session's proxy that gives its mail to its runner, turn by turn, and writes down how each ends.
+"""The part of a session's proxy that gives its mail to its runners, turn by turn, and writes down how each ends.
 
 The methods that take a session run in a pass.
 """
@@ -6,48 +6,57 @@ The methods that take a session run in a pass.
 from __future__ import annotations
 
 import math
-import time
 
 from peerbus.actors import messages as m
 from peerbus.actors.domain import failures, retry
-from peerbus.actors.domain.attempt import Attempt, Interruption, TurnRow, failure, verdict
+from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying, TurnRow, failure, verdict
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.domain.post import CONTINUATION, NOTE
 from peerbus.actors.domain.states import TurnEnd
 from peerbus.actors.host_state import HostState
 from peerbus.actors.runner import Ended, RunnerRef
-from peerbus.actors.store import queues, sessions, summaries, turn_rows, turns
-from peerbus.actors.turn_limiter import Ticket, TurnLimiter
+from peerbus.actors.store import queues, sessions, steps, summaries, turn_rows, turns
+from peerbus.actors.turn_limiter import Gate, Ticket, TurnLimiter
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
 
+_DEFAULT_POLICY = TurnPolicy()
+_MAX_RESTING = 1000  # turns of a pool that wait for their next attempt; while so many fail, it takes no new mail
+
 
 class Dispatcher:
-    __slots__ = ("_host", "_is_pausing", "_limiter", "_pause", "_proxy", "_ticket", "_writer", "runner")
+    __slots__ = ("_host", "_limiter", "_pauses", "_proxy", "_ticket", "_writer", "gate", "policy", "runners", "size")
 
     def __init__(self, host: HostState, writer: Writer, limiter: TurnLimiter, proxy: ActorRef) -> None:
         self._host = host
         self._writer = writer
         self._limiter = limiter
         self._proxy = proxy
-        self.runner: RunnerRef | None = None
+        self.runners: tuple[RunnerRef, ...] = ()  # only a pool has more than one
+        self.size = 1  # how many of them may be given turns
+        self.policy = _DEFAULT_POLICY
+        self.gate: Gate | None = None
         self._ticket: Ticket | None = None  # for the next turn or the load, until that has begun
-        self._pause: tuple[int, int] | None = None  # the turn and attempt after which the latest one was timed
-        self._is_pausing = False
+        self._pauses: dict[tuple[int, int], bool] = {}  # by turn and attempt, whether a timed pause still lasts
 
     @property
     def is_busy(self) -> bool:
-        return self.runner is not None and self.runner.attempt is not None
+        if len(self.runners) == 1:  # every message comes by
+            return self.runners[0].attempt is not None
+        return any(runner.attempt is not None for runner in self.runners)
 
     def _free_runner(self) -> RunnerRef | None:
-        runner = self.runner
-        return runner if runner is not None and runner.attempt is None and runner.state == "running" else None
+        for runner in self.runners:
+            if runner.is_free and runner.worker < self.size:
+                return runner
+        return None
 
     def close(self) -> None:
         self.drop_ticket()
-        if self.runner is not None:
-            self.runner.close()
+        for runner in self.runners:
+            runner.close()
 
     # Beginning turns.
 
@@ -57,50 +66,67 @@ class Dispatcher:
         if runner is None or envelope.lane == NOTE:
             return False
         summary = summaries.of_session(db, session.serial)
-        if summary.has_waking_mail or summary.has_notes or summary.open_turns or not self.has_ticket():
+        if summary.has_waking_mail or summary.has_notes or summary.open_turns or not self.has_ticket(self.gate):
             return False
         self._start(runner, turns.begin(db, session.serial, [envelope]), [envelope])
         return True
 
     def advance(self, session: SessionRow) -> None:
-        """Begin the next turn, if one can begin: one that was cut off, or else one for the oldest mail."""
-        db, runner = self._writer.db, self._free_runner()
-        if runner is None:
-            return
-        while summaries.of_session(db, session.serial).open_turns:
-            if self._run_again(session, runner, turn_rows.open_turns(db, session.serial)[0]):
-                return
-        mail = queues.for_turn(db, session.serial)
+        """Begin as many turns as can begin."""
+        while (runner := self._free_runner()) is not None and self._begin_next(session, runner):
+            pass
+
+    def _begin_next(self, session: SessionRow, runner: RunnerRef) -> bool:
+        """One that was cut off, or else one for the oldest mail. False if there is nothing more to do."""
+        db, resting = self._writer.db, 0
+        open_turns = summaries.of_session(db, session.serial).open_turns
+        if open_turns:
+            running = {each.attempt.turn.number for each in self.runners if each.attempt is not None}
+            for turn in open_turns:
+                if session.pool and (turn.number in running or turn.host not in (None, db.host)):
+                    continue
+                if self._is_to_blame(turn) or not self._must_pause(turn):
+                    return self._run_again(session, runner, turn)
+                resting += 1
+        elif self._pauses:
+            self._writer.after(self._pauses.clear)
+        is_held_up = resting >= (_MAX_RESTING if session.pool else 1)
+        mail = [] if is_held_up else queues.for_turn(db, session.serial, self.policy.batch)
         if not mail:
             self.drop_ticket()
         elif mail[0].unchecked or (len(mail) > 1 and queues.has_unchecked(db, session.serial)):
             db.touch(session.serial)  # a wake checks it
-        elif self.has_ticket():
+        elif self.has_ticket(self.gate):
             self._start(runner, turns.begin(db, session.serial, mail), mail)
+            return True
+        return False
+
+    def _is_to_blame(self, turn: TurnRow) -> bool:
+        return retry.is_to_blame(turn.crashes, turn.company, self._host.settings.max_attempts)
 
     def _run_again(self, session: SessionRow, runner: RunnerRef, turn: TurnRow) -> bool:
-        """False if the turn has failed instead."""
+        """Or fail it. False if it has to wait for a ticket."""
         db, most = self._writer.db, self._host.settings.max_attempts
         if turn.host is not None:  # nothing runs it, so its report was lost in a crash of the proxy
             turns.cut_off(db, turn, company=1)
         mail = turns.rewind(db, turn)
         if any(envelope.lane == CONTINUATION for envelope in mail):  # or restarts could loop
-            reason = turns.CUT_OFF
-        elif retry.is_to_blame(turn.crashes, turn.company, most):
-            reason = failures.too_many_crashes(turn.crashes, turn.reason)
+            turns.finish(db, session, turn, "fail", failure(turns.CUT_OFF))
+        elif self._is_to_blame(turn):
+            turns.finish(db, session, turn, "fail", failure(failures.too_many_crashes(turn.crashes, turn.reason)))
+        elif self.has_ticket(self.gate, retry.largest_company(turn.crashes, turn.company, most)):
+            self._writer.after(self._pauses.pop, (turn.number, turn.attempt), None)
+            turns.run_again(db, turn, mail)
+            self._start(runner, turn, mail)
         else:
-            if self._must_pause(turn):
-                self.drop_ticket()
-            elif self.has_ticket(retry.largest_company(turn.crashes, turn.company, most)):
-                turns.run_again(db, turn)
-                self._start(runner, turn, mail)
-            return True
-        turns.finish(db, session, turn, "fail", failure(reason))
-        return False
+            return False
+        return True
 
     def _start(self, runner: RunnerRef, turn: TurnRow, mail: list[Envelope]) -> None:
         writer = self._writer
         attempt = Attempt(turn, turns.in_order(mail), *sessions.settings_and_state(writer.db, turn.session))
+        if turn.step_bytes:
+            attempt.steps = steps.of_turn(writer.db, turn)
         ticket, self._ticket = self._ticket, None
         runner.assign(attempt, ticket)
         writer.on_rollback(runner.assign, None, None)
@@ -108,23 +134,23 @@ class Dispatcher:
 
     def _must_pause(self, turn: TurnRow) -> bool:
         pause = (turn.number, turn.attempt)
-        if pause == self._pause:
-            return self._is_pausing
-        left = 0 if turn.due_at is None else turn.due_at - time.time()
+        if pause in self._pauses:
+            return self._pauses[pause]
+        left = 0 if turn.due_at is None else turn.due_at - self._writer.db.now()
         if left > 0:
-            self._writer.after(self._time_pause, pause, min(left, retry.LONGEST_PAUSE))
+            self._writer.after(self._time_pause, pause, min(left, turn.pause))
         return left > 0
 
     def _time_pause(self, pause: tuple[int, int], seconds: float) -> None:
         """On the monotonic clock, so that a step of the wall clock neither ends it nor stretches it."""
 
         def end_pause() -> None:
-            if pause == self._pause:
-                self._is_pausing = False
+            if pause in self._pauses:
+                self._pauses[pause] = False
                 self._wake()
 
-        if pause != self._pause:
-            self._pause, self._is_pausing = pause, True
+        if pause not in self._pauses:
+            self._pauses[pause] = True
             self._writer.runtime.later(seconds, end_pause)
 
     def _wake(self) -> None:
@@ -132,10 +158,10 @@ class Dispatcher:
 
     # Tickets.
 
-    def has_ticket(self, company: float = math.inf) -> bool:
+    def has_ticket(self, gate: Gate | None, company: float = math.inf) -> bool:
         """If not, the proxy is woken once it has one."""
         if self._ticket is None:
-            self._ticket = self._limiter.request(company, self._wake)
+            self._ticket = self._limiter.request(company, self._wake, gate)
         return self._ticket.granted
 
     def drop_ticket(self) -> None:
@@ -153,26 +179,40 @@ class Dispatcher:
             self._writer.on_rollback(runner.assign, attempt, None)
         if session is None:
             return
-        if isinstance(ending, Interruption):
-            self._give_back(attempt.turn, ending.reason)
+        if not isinstance(ending, Ending):
+            self._give_back(session, attempt.turn, ending)
         elif ending.failure is None or not self._host.closing:  # else the application is pulling its resources away
             how: TurnEnd = "complete" if ending.failure is None else "fail"
             answer = verdict(ending, self._host.settings.max_answer_bytes)
-            if turns.finish(db, session, attempt.turn, how, answer) and ending.state is not None:
+            if ending.guilty:
+                turns.finish_for_some(db, session, attempt.turn, how, answer, ending.guilty)
+                return
+            is_finished = turns.finish(db, session, attempt.turn, how, answer, defers=ending.defers)
+            if is_finished and ending.state is not None and not session.pool:
                 sessions.put(db, session.serial, "state", ending.state)
 
-    def _give_back(self, ended: TurnRow, reason: str | None) -> None:
+    def _give_back(self, session: SessionRow, ended: TurnRow, ending: Interruption | Retrying) -> None:
         """The turn runs again, unless it was cancelled. An agent that gave a reason is given time to recover."""
         db, is_paused = self._writer.db, self._host.paused
         turn = turn_rows.open_turn(db, ended.session, ended.number)
-        if turn is not None and turn.attempt == ended.attempt and turn.host is not None:
-            if reason is not None and not is_paused:
-                turn.reason, turn.due_at = reason, time.time() + retry.pause(turn.crashes + 1)
-            turns.cut_off(db, turn, company=None if is_paused else 1)
+        if turn is None or turn.attempt != ended.attempt or turn.host is None:
+            return
+        if isinstance(ending, Retrying):
+            turn.pause, turn.retries = ending.pause, turn.retries + 1
+            turn.due_at = db.now() + turn.pause
+        elif ending.reason is not None and not is_paused:
+            turn.pause = retry.pause_after_crash(turn.crashes + 1)
+            turn.due_at = db.now() + turn.pause
+        turn.reason = ending.reason if turn.due_at is not None else None
+        turns.cut_off(db, turn, company=None if is_paused or isinstance(ending, Retrying) else 1)
+        turns.rewind(db, turn)
+        if session.pool:
+            db.touch(session.serial)  # another host's worker may be the first that is free
 
     def stop_cancelled(self, session: SessionRow) -> None:
-        """Stop the code of a turn that the store has ended."""
-        runner = self.runner
-        attempt = runner and runner.attempt
-        if runner and attempt and not turn_rows.open_turn(self._writer.db, session.serial, attempt.turn.number):
-            self._writer.after(runner.cancel, attempt)
+        """Stop the code of the turns that the store has ended."""
+        if self.is_busy:
+            still_open = {turn.number for turn in summaries.of_session(self._writer.db, session.serial).open_turns}
+            for runner in self.runners:
+                if runner.attempt is not None and runner.attempt.turn.number not in still_open:
+                    self._writer.after(runner.cancel, runner.attempt)

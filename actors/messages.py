@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from peerbus.actors.domain.attempt import Ending
+    from peerbus.actors.domain.attempt import Ending, StepName, TurnRow, Verdict
     from peerbus.actors.domain.identity import Details, SessionRow, Who
     from peerbus.actors.domain.post import Post
     from peerbus.actors.domain.wait import WaitRow
@@ -33,7 +33,66 @@ class Status(NamedTuple):
     message: int
 
 
+class Broadcast(NamedTuple):
+    """Answered with a `Committed` or a `BusError` for each post."""
+
+    posts: Sequence[Post]
+
+
+class Withdraw(NamedTuple):
+    who: Who
+    message: int
+
+
+class RetryFailed(NamedTuple):
+    message: int
+
+
+# To the reporter.
+
+
+class Emit(NamedTuple):
+    turn: TurnRow
+    text: str
+    data: bytes | None
+    size: int
+
+
+class KeepStep(NamedTuple):
+    turn: TurnRow
+    name: StepName
+    result: bytes | None
+
+
+class Watch(NamedTuple):
+    """Answered with the next events once there are some, or with none if the end has been seen."""
+
+    who: Who
+    message: int
+    after: int
+
+
+# To the alarm.
+
+
+class Schedule(NamedTuple):
+    name: str
+    prompt: Post
+    cron: str
+    tz: str
+    due_at: float
+
+
+class Unschedule(NamedTuple):
+    name: str
+
+
 # To the allowlist.
+
+
+class MayWrite(NamedTuple):
+    sender: int
+    target: int
 
 
 class Roster(NamedTuple):
@@ -82,10 +141,15 @@ class ListGrants(NamedTuple):
 
 class Respond(NamedTuple):
     who: Who
-    text: str
+    answer: Verdict
     size: int
     question: int | None
     turn: int | None
+
+
+class ListQuestions(NamedTuple):
+    who: Who
+    limit: int
 
 
 class Expire(NamedTuple):
@@ -178,6 +242,12 @@ class Attend(NamedTuple):
 
     session: int
     tells: bool = False
+
+
+class AlertPool(NamedTuple):
+    """Tell the other hosts that work for a pool to look at it."""
+
+    session: int
 
 
 class FindWork(NamedTuple):

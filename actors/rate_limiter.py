@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from typing import ClassVar
 
 from peerbus.actors.base import BusActor, Handlers, log
@@ -19,6 +18,7 @@ from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
 
 _Window = tuple[int, int, int, float]  # target, sender, sends and seconds
+_SLOW_ENOUGH = 59.0  # seconds of delay, about a minute, after which a message starts a new chain: that is no runaway
 
 
 class RateLimiter(BusActor):
@@ -57,10 +57,14 @@ class RateLimiter(BusActor):
         if len(self._allowances) >= MAX_REMEMBERED:
             self._allowances.clear()
         sent_at = functools.partial(messages.sent_at, self.db, target, sender)
-        self._allowances[window] = rate.allowance(pair.last_rate_number, sent_at, time.time(), limit, seconds)
+        self._allowances[window] = rate.allowance(pair.last_rate_number, sent_at, self.db.now(), limit, seconds)
 
     def _extend_chain(self, delivery: Delivery, sender: SessionRow) -> None:
-        turns = summaries.of_session(self.db, sender.serial).open_turns
+        post, turns = delivery.post, summaries.of_session(self.db, sender.serial).open_turns
+        if sender.pool:
+            turns = [turn for turn in turns if turn.number == post.turn]
+        if post.due_at is not None and post.due_at >= self.db.now() + _SLOW_ENOUGH:
+            turns = []
         try:
             delivery.chain = chains.extend(turns[0].chain if turns else 0, delivery.limits.max_chain)
         except BusError as error:

@@ -14,12 +14,12 @@ from peerbus.actors.census import Census
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.delivery import Delivery
 from peerbus.actors.domain.errors import BusError, disposed
-from peerbus.actors.domain.identity import SessionRow
+from peerbus.actors.domain.identity import USER, SessionRow
 from peerbus.actors.domain.post import NOTE, Committed, Post
 from peerbus.actors.domain.records import Receipt
 from peerbus.actors.host_state import HostState
 from peerbus.actors.links.registry import Links
-from peerbus.actors.store import admission, hosts, ownership, receipts, sessions
+from peerbus.actors.store import admission, amendments, hosts, ownership, receipts, sessions
 from peerbus.actors.store.host_store import MAX_REMEMBERED
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef, Reply
@@ -49,7 +49,11 @@ class Router(BusActor):
     def _receive(self, post: Post) -> None:
         """Forwarding needs no lock."""
         owner = self._elsewhere.get((post.address, not post.sender.serial)) if self._elsewhere else None
-        if owner is not None and not (post.forwards or self.db.is_lost) and (link := self._links.open_to(owner)):
+        if (
+            owner is not None
+            and not (post.forwards or post.stays or self.db.is_lost)
+            and (link := self._links.open_to(owner))
+        ):
             self.forward(link, m.Forward(post))
         else:
             self.submit(post)
@@ -71,6 +75,15 @@ class Router(BusActor):
             return None
         committed: Committed | None = self.writer.call(self._allowlist, delivery)
         return committed
+
+    def _broadcast(self, message: m.Broadcast) -> list[Committed | BusError | None]:
+        results: list[Committed | BusError | None] = []
+        for post in message.posts:
+            try:  # this input starts anew if an actor on the way is down, and then some may be there already
+                results.append(admission.forwarded(self.db, post) or self._route(post))
+            except BusError as error:
+                results.append(error.with_traceback(None))
+        return results
 
     def _find(self, post: Post, sender: SessionRow | None) -> SessionRow:
         if sender is None:
@@ -100,6 +113,8 @@ class Router(BusActor):
             delivery.busy = (
                 f"{target.id} is owned by another host (pid {other.pid}), and cross_process is off in {side}"
             )
+        elif post.stays:
+            pass
         elif post.stranded is None and post.forwards < _MAX_FORWARDS:
             self._forward(post, target, other.name)
             return True
@@ -153,8 +168,23 @@ class Router(BusActor):
             return Receipt("unknown")
         return receipts.receipt(self.db, message.who, message.message)
 
+    def _withdraw(self, message: m.Withdraw) -> bool:
+        return amendments.withdraw(self.db, receipts.sent_by(self.db, self.host.app, message.who, message.message))
+
+    def _retry(self, message: m.RetryFailed) -> None:
+        envelope = receipts.sent_by(self.db, self.host.app, USER, message.message)
+        if sessions.get(self.db, envelope.target) is None:
+            raise BusError("unknown-target", f"{envelope.target_id} has been deleted, and its mail's text with it")
+        amendments.retry(self.db, envelope)
+
     handlers: ClassVar[Handlers] = {Post: _receive, m.Unanswered: _unanswered, m.Status: _status}
-    writes: ClassVar[Handlers] = {Post: _route, _Settle: _settle}
+    writes: ClassVar[Handlers] = {
+        Post: _route,
+        _Settle: _settle,
+        m.Broadcast: _broadcast,
+        m.Withdraw: _withdraw,
+        m.RetryFailed: _retry,
+    }
 
 
 def uncertain(post: Post) -> Committed:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from peerbus.actors.domain.attempt import Attempt, Ending, Interruption
+from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying
 from peerbus.actors.domain.identity import Profile
+from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.turn_limiter import Ticket, TurnLimiter
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef, Child, ChildRef, SupervisorRef
@@ -36,8 +37,10 @@ class Agents(Protocol):
     def has_factory(self, agent: str) -> bool:
         """Whether loading it runs the application's code."""
 
+    def policy(self, agent: str) -> TurnPolicy: ...
+
     def open(self, agent: str, profile: Profile, reports: RunnerRef) -> Runner:
-        """Begin to load, and report `loaded`, but not before the session's earlier runner has closed."""
+        """Begin to load, and report `loaded`, but not before that worker's earlier runner has closed."""
 
     async def wait_closed(self) -> None:
         """Wait, as a trio task, for the runners that are closing. Not for a thread that is stuck."""
@@ -61,7 +64,7 @@ class Calling(NamedTuple):
 class Ended:
     runner: RunnerRef
     attempt: Attempt
-    ending: Ending | Interruption
+    ending: Ending | Interruption | Retrying
 
 
 class Closed(NamedTuple):
@@ -83,18 +86,20 @@ class RunnerRef(ChildRef):
         self._proxy: ActorRef = spec.args[0]
         self._limiter: TurnLimiter = spec.args[1]
         self._writer: Writer = spec.args[2]
+        self.worker: int = spec.args[3]  # which of a pool's runners in this host it is, from 0
 
     @staticmethod
     def child(
-        proxy: ActorRef, limiter: TurnLimiter, writer: Writer, agents: Agents, agent: str, profile: Profile
+        proxy: ActorRef, limiter: TurnLimiter, writer: Writer, worker: int, agents: Agents, agent: str, profile: Profile
     ) -> Child:
+        name = f"{profile.who.id}#{worker}" if worker else profile.who.id
         return Child(
-            profile.who.id, RunnerRef, args=(proxy, limiter, writer, agents, agent, profile), restart="temporary"
+            name, RunnerRef, args=(proxy, limiter, writer, worker, agents, agent, profile), restart="temporary"
         )
 
     def start(self) -> None:
         agents: Agents
-        agents, agent, profile = self.spec.args[3:]
+        agents, agent, profile = self.spec.args[4:]
         self.runner = agents.open(agent, profile, self)
         self.state = "running"
 
@@ -107,6 +112,10 @@ class RunnerRef(ChildRef):
         self.exited(reason)
 
     # For the proxy.
+
+    @property
+    def is_free(self) -> bool:
+        return self.attempt is None and self.is_loaded and self.state == "running" and not self.is_closed
 
     def assign(self, attempt: Attempt | None, ticket: Ticket | None) -> None:
         if self.ticket is not None:
@@ -136,7 +145,7 @@ class RunnerRef(ChildRef):
     def calling(self) -> None:
         self._proxy.tell(Calling(self))
 
-    def ended_turn(self, ending: Ending | Interruption) -> None:
+    def ended_turn(self, ending: Ending | Interruption | Retrying) -> None:
         attempt, self._running = self._running, None
         assert attempt is not None
         self.assign(self.attempt, None)

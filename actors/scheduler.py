@@ -5,7 +5,6 @@ Its sweep is the net under other hosts: it finds those that have died, and the w
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
@@ -94,18 +93,18 @@ class Scheduler(BusActor):
 
     def _cutoff(self) -> float:
         settings = self.host.settings
-        return time.time() - max(settings.retention, settings.rate_window)  # the rate window is read from the mail
+        return self.db.now() - max(settings.retention, settings.rate_window)  # the rate window is read from the mail
 
     def _purge_due(self, message: _PurgeDue) -> None:
         self.later(min(max(self.host.settings.retention / 2, _PURGES[0]), _PURGES[1]), message)
         self._purge_if_old(m.Purge())
 
     def _purge_if_old(self, message: m.Purge) -> None:
-        if retention.has_old_mail(self.db, self._cutoff(), time.time()):
+        if retention.has_old_mail(self.db, self._cutoff(), self.db.now()):
             self.submit(message)
 
     def _purge(self, message: m.Purge) -> None:
-        if retention.purge(self.db, self.host.app, self._cutoff(), time.time()):
+        if retention.purge(self.db, self.host.app, self._cutoff(), self.db.now()):
             self.then(self.later, _STEP_PAUSE, message)
 
     def _last_purge(self, _: m.LastPurge) -> None:

@@ -21,6 +21,7 @@ from peerbus.actors.store import (
     client_turns,
     hosts,
     ownership,
+    pools,
     queues,
     retention,
     sessions,
@@ -55,7 +56,7 @@ class SessionManager(BusActor):
             busy = busy or f"{target.id} belongs to {shown(target.app)}, and cross_process is off in {side}"
         if busy is not None:
             raise BusError("target-busy", f"{busy}; turn it on in both")
-        if delivery.note is not None:
+        if delivery.note is not None or delivery.post.stays:
             return admission.store_for_later(self.db, delivery)
         delivery.post.resumed = True
         waiting = self.writer.take_input()
@@ -64,7 +65,7 @@ class SessionManager(BusActor):
 
     def _load(self, session: SessionRow, message: object, reply: Reply[Any] | None, *, pinned: bool = False) -> None:
         """Own a session that is free or ours, and give its proxy a first message."""
-        if pinned or session.owner is None:
+        if session.owner in (None, self.host.name) and (pinned or session.owner is None):
             sessions.set_owner(self.db, session.serial, self.host.name, pinned=pinned)
         self.writer.after(self._tell_proxy, session.who, message, reply)
 
@@ -93,6 +94,11 @@ class SessionManager(BusActor):
         if other is not None:
             self.writer.after(self._links.notify, other.name)
 
+    def _alert_pool(self, message: m.AlertPool) -> None:
+        for host in pools.hosts_of(self.db, message.session):
+            if host != self.host.name:
+                self._links.notify(host)
+
     def _find_work(self, _: m.FindWork) -> None:
         if self.host.agents:
             for serial in {*queues.sessions_with_mail(self.db), *turn_rows.sessions_cut_off(self.db)}:
@@ -103,8 +109,12 @@ class SessionManager(BusActor):
     def _unloaded(self, message: m.Unloaded) -> None:
         db, serial = self.db, message.who.serial
         session = sessions.get(db, serial)
-        if session is None or session.owner != self.host.name or serial in self._live.by_serial:
+        if session is None or serial in self._live.by_serial:
             return  # it is gone, or a send has loaded it again already
+        if session.pool:
+            pools.leave(db, serial, self.host.name, company=1)
+        if session.owner != self.host.name:
+            return
         if message.failed:
             runtime = self.writer.runtime
             self._not_before[serial] = runtime.now() + _FAILED_LOAD_PAUSE
@@ -128,10 +138,14 @@ class SessionManager(BusActor):
         if id == ids.CLI and details.agent is not None:
             raise checks.invalid(f"{ids.CLI} is the command line's mailbox and cannot have an agent; choose another id")
         known = sessions.by_id(db, id)
-        other = known and self._reachable_owner(access.usable_by(host.app, known), through_store=True)
+        other = None if known is None else self._reachable_owner(access.usable_by(host.app, known), through_store=True)
         if known is not None and for_app is not None and known.app not in (None, for_app):
             why = f"{id} belongs to the application {shown(known.app)}, which has its own agents; choose another id"
             raise BusError("unauthorized", why)
+        if known is not None and details.pool and not known.pool:
+            raise checks.invalid(f"{id} is a session, which cannot become a pool; delete it, or choose another id")
+        if known is not None and known.pool and details.external:
+            raise checks.invalid(f"{id} is a pool; choose another id")
         app = None if id == ids.CLI else host.app or for_app
         if known is not None and (known.app is not None or not (details.agent or details.external)):
             app = known.app
@@ -139,8 +153,10 @@ class SessionManager(BusActor):
         if for_app is not None:
             hosts.introduce_app(db, for_app)
         runnable = host.can_load(session) or (session.agent is None and app is not None and app == host.app)
-        if other is not None or session.archived or not runnable:
+        if (other is not None and not details.pool) or session.archived or not runnable:
             return sessions.profile(db, session.who)
+        if details.pool:
+            pools.join(db, session.serial, details.pool)
         self._load(session, m.Opened(message, session.serial), self.writer.take_input().reply, pinned=True)
         return None
 
@@ -180,7 +196,13 @@ class SessionManager(BusActor):
     def _is_recorded(self, session: SessionRow, details: Details, archived: bool | None) -> bool:
         profile = sessions.profile(self.db, session.who)
         stored = Details(
-            session.agent, profile.title, session.cwd, session.subagent, profile.settings, session.external
+            session.agent,
+            profile.title,
+            session.cwd,
+            session.subagent,
+            profile.settings,
+            session.external,
+            session.pool,
         )
         pairs = zip((*details, archived), (*stored, session.archived), strict=True)
         return session.app == self.host.app and all(new is None or new == old for new, old in pairs)
@@ -241,6 +263,7 @@ class SessionManager(BusActor):
         m.Release: _release_here,
         m.ReadInbox: _read_inbox,
         m.FindWork: _find_work,
+        m.AlertPool: _alert_pool,
     }
     writes: ClassVar[Handlers] = {
         Delivery: _deliver,

@@ -31,6 +31,7 @@ from peerbus.actors.store import (
     client_turns,
     loads,
     messages,
+    pools,
     queues,
     sessions,
     turn_rows,
@@ -102,11 +103,12 @@ class SessionProxy(BusActor):
         session = sessions.by_serial(self.db, self.who.serial)
         self._agent = session and session.agent
         self._phase = Phase.READY if self._agent is None else Phase.QUEUEING if self.ref.restarts else Phase.LOADING
-        if session is None or session.owner != self.host.name or self._agent not in (None, *self.host.agents):
+        is_ours = session is not None and (session.owner == self.host.name or session.pool)
+        if not is_ours or self._agent not in (None, *self.host.agents):
             self._leave()  # it changed hands while this proxy was down
             return
         self.writer.submit(self.ref, m.WAKE)
-        if self.host.settings.resumed_idle and not sessions.is_pinned(self.db, self.who.serial):
+        if self.host.settings.resumed_idle and not self._stays_live():
             self.later(self.host.settings.resumed_idle, _Idle())
 
     def on_stop(self) -> None:
@@ -119,18 +121,20 @@ class SessionProxy(BusActor):
 
     def _deliver(self, delivery: Delivery) -> Committed | None:
         db, post, session = self.db, delivery.post, delivery.target
-        if self._phase is Phase.LOADING:
+        if self._phase is Phase.LOADING and not post.stays:
             post.resumed = True
             self.writer.postpone(self.ref)
             return None
         envelope = admission.seal(db, delivery)
         busy, is_ours_to_run = self._is_busy(), self._runs_turns(session)
         if not waits.offer(db, envelope) and not (is_ours_to_run and self._turns.begin_with(session, envelope)):
+            opens_backlog = session.pool and not queues.has_waking_mail(db, session.serial)
             messages.insert(db, envelope)
-            if session.external:
-                db.touch(session.serial)
-            elif is_ours_to_run and envelope.lane != NOTE:
+            if is_ours_to_run and envelope.lane != NOTE:
                 self._turns.advance(session)
+            # Once other hosts know of a pool's backlog, their workers keep taking from it.
+            if session.external or (opens_backlog and queues.has_waking_mail(db, session.serial)):
+                db.touch(session.serial)
         state: TargetState = "remote" if post.deadline else "resumed" if post.resumed else "live"
         return admission.conclude(db, delivery, envelope, state, busy=busy)
 
@@ -155,15 +159,19 @@ class SessionProxy(BusActor):
             self.writer.call(self._around.allowlist, m.Recheck(session))
 
     def _wake(self, _: m.Wake) -> None:
-        db, runner = self.db, self._turns.runner
+        db, runners = self.db, self._turns.runners
         session = sessions.get(db, self.who.serial)
         if session is None:
             self.then(self._leave)
             return
         self._recheck(session)
-        if runner is not None and runner.runner is not None:
-            runner.runner.profile = sessions.profile(db, self.who)
+        if runners:
+            profile = sessions.profile(db, self.who)
+            for runner in filter(None, (each.runner for each in runners)):
+                runner.profile = profile
             self._turns.stop_cancelled(session)
+        if session.pool and self._phase is Phase.READY:
+            self._staff(session)
         if session.external:
             self.then(self._follow_client, turn_rows.open_turn(db, session.serial) is not None)
         if self._load_is_recorded and self._phase is Phase.READY:
@@ -171,10 +179,24 @@ class SessionProxy(BusActor):
             self.then(setattr, self, "_load_is_recorded", False)
         if session.agent != self._agent:
             self.then(self._change_agent, session.agent)
-        elif runner is None and self._agent is not None:
+        elif not runners and self._agent is not None:
             self._load(self._agent)
         else:
             self._advance(session)
+
+    def _staff(self, pool: SessionRow) -> None:
+        """Its first runner has loaded. The others follow, and each takes mail once it has loaded too."""
+        db, size = self.db, pools.size_here(self.db, pool.serial)
+        if size is None:
+            pools.join(db, pool.serial, pool.pool)
+        if pool.owner is None:
+            sessions.set_owner(db, pool.serial, self.host.name)
+        self._turns.size = size or pool.pool
+        missing = set(range(self._turns.size)) - {runner.worker for runner in self._turns.runners}
+        if missing and self._agent is not None and pool.agent == self._agent:
+            profile = sessions.profile(db, self.who)
+            for worker in sorted(missing):
+                self.then(self._open_runner, self._agent, profile, worker)
 
     # Turns.
 
@@ -216,8 +238,8 @@ class SessionProxy(BusActor):
             reply.set()
         if self._phase is Phase.RELEASING:
             self._evict(_Evict())
-        elif self._turns.runner is not None and self._turns.runner.is_closed:
-            self._closed(Closed(self._turns.runner))
+        elif closed := [runner for runner in self._turns.runners if runner.is_closed]:
+            self._closed(Closed(closed[0]))
 
     def _drain(self, message: m.Drain) -> None:
         if self._is_busy():
@@ -271,42 +293,48 @@ class SessionProxy(BusActor):
                 self.writer.after(self._around.live.unloadable.add, serial)
                 self.then(self._load_failed, "its factory kept killing the process; the next host tries it once more")
                 return
-            if not self._turns.has_ticket(retry.largest_company(crashes, company, most)):
+            if not self._turns.has_ticket(None, retry.largest_company(crashes, company, most)):
                 self.then(self._queue_during_load)  # a sender may be the very turn that holds the load up
                 return
             loads.begin(db, serial)
         self.then(self._open_runner, agent, sessions.profile(db, self.who))
 
-    def _open_runner(self, agent: str, profile: Profile) -> None:
-        around = self._around
-        if self._turns.runner is not None or agent != self._agent or around.runners.ended:
+    def _open_runner(self, agent: str, profile: Profile, worker: int = 0) -> None:
+        around, dispatcher = self._around, self._turns
+        is_there = any(runner.worker == worker for runner in dispatcher.runners)
+        if is_there or agent != self._agent or around.runners.ended or self._phase is Phase.CLOSING:
             return
         runner = around.runners.add(
-            RunnerRef.child(self.ref, around.limiter, self.writer, around.agents, agent, profile)
+            RunnerRef.child(self.ref, around.limiter, self.writer, worker, around.agents, agent, profile)
         )
         assert isinstance(runner, RunnerRef)
-        self._turns.runner, self._load_is_recorded = runner, around.agents.has_factory(agent)
-        if self._load_is_recorded:
+        dispatcher.runners += (runner,)
+        policy = dispatcher.policy = around.agents.policy(agent)
+        dispatcher.gate = None if policy.concurrency is None else around.limiter.gate(agent, policy.concurrency)
+        if self._phase is not Phase.READY and around.agents.has_factory(agent):
+            self._load_is_recorded = True
             self._load_timer = self.later(_LOAD_TIMEOUT, Loaded(runner, f"it took more than {_LOAD_TIMEOUT:g} s"))
 
     def _loaded(self, report: Loaded) -> None:
         """A factory that ends while its session is loaded reports a failure too."""
-        if report.runner is not self._turns.runner or self._phase is Phase.CLOSING:
+        if report.runner not in self._turns.runners or self._phase is Phase.CLOSING:
             return
         if self._load_timer is not None:
             self._load_timer.cancel()
             self._load_timer = None
         if report.failure is not None:
             self._load_failed(report.failure)
-        elif self._phase in (Phase.LOADING, Phase.QUEUEING):
+            return
+        report.runner.is_loaded = True
+        self.writer.submit(self.ref, m.WAKE)
+        if self._phase in (Phase.LOADING, Phase.QUEUEING):
             self._phase = Phase.READY
             self._turns.drop_ticket()
-            self.writer.submit(self.ref, m.WAKE)
             self._go_on()
 
     def _calling(self, report: Calling) -> None:
         """Whom the factory now waits for may be waiting to write here, or for a ticket."""
-        if report.runner is self._turns.runner and self._phase in (Phase.LOADING, Phase.QUEUEING):
+        if report.runner in self._turns.runners and self._phase in (Phase.LOADING, Phase.QUEUEING):
             self._turns.drop_ticket()
             self._queue_during_load()
 
@@ -360,16 +388,19 @@ class SessionProxy(BusActor):
 
     def _load_anew(self, phase: Phase) -> None:
         self.on_stop()
-        self._turns.runner, self._phase = None, phase
+        self._turns.runners, self._phase = (), phase
         self.writer.submit(self.ref, m.WAKE)
 
     # Leaving.
+
+    def _stays_live(self) -> bool:
+        return sessions.is_pinned(self.db, self.who.serial) or pools.size_here(self.db, self.who.serial) is not None
 
     def _idle(self, _: _Idle) -> None:
         db, serial, limit = self.db, self.who.serial, self.host.settings.resumed_idle
         left = self._active_at + limit - self.writer.runtime.now()
         check = self.later(left if left > 0 else limit, _Idle())
-        if sessions.is_pinned(db, serial):
+        if self._stays_live():
             check.cancel()
         elif (
             left <= 0 and self._phase is Phase.READY and not (turns.would_run(db, serial) or waits.any_for(db, serial))
@@ -390,25 +421,33 @@ class SessionProxy(BusActor):
 
     def _evict(self, _: _Evict) -> None:
         self._phase = Phase.CLOSING
-        if self._turns.runner is None or (self._turns.runner.is_closed and not self._is_busy()):
+        if not self._turns.runners or self._has_stopped():
             self._leave()
         else:
-            self._turns.runner.close()
+            self._turns.close()
             self.later(_STUCK + (not self._is_busy()) * self.host.settings.close_timeout, _Stuck())
 
+    def _has_stopped(self) -> bool:
+        return all(runner.is_closed and runner.attempt is None for runner in self._turns.runners)
+
     def _stuck(self, _: _Stuck) -> None:
-        if self._turns.runner is not None and not self._turns.runner.is_closed:
+        if not all(runner.is_closed for runner in self._turns.runners):
             error = BusError("target-busy", f"{self.who.id} is still running code; it is released when that returns")
             for reply in filter(None, self._releases):
                 reply.fail(error)
 
     def _closed(self, report: Closed) -> None:
         """If its turn's end is yet to be committed, `_rest` comes back here."""
-        if report.runner is not self._turns.runner:
+        others = tuple(runner for runner in self._turns.runners if runner is not report.runner)
+        if others == self._turns.runners:
             return
-        if self._phase in (Phase.READY, Phase.LOADING, Phase.QUEUEING):  # it was killed
+        if self._phase is Phase.READY and others:  # one worker of a pool was killed, and is replaced
+            report.runner.close()
+            self._turns.runners = others
+            self.writer.submit(self.ref, m.WAKE)
+        elif self._phase in (Phase.READY, Phase.LOADING, Phase.QUEUEING):  # it was killed
             self._load_anew(Phase.LOADING if self._phase is Phase.LOADING else Phase.QUEUEING)
-        elif report.runner.attempt is None:
+        elif self._has_stopped():
             self._leave()
 
     def _leave(self, *, failed: bool = False) -> None:

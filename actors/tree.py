@@ -14,6 +14,7 @@ import trio
 
 from peerbus.actors import dead_letters, membership, router, session_proxy
 from peerbus.actors import messages as m
+from peerbus.actors.alarm import Alarm
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.ask_coordinator import AskCoordinator
 from peerbus.actors.base import log
@@ -26,6 +27,7 @@ from peerbus.actors.links import client, peer
 from peerbus.actors.links.registry import Links
 from peerbus.actors.live_sessions import LiveSessions
 from peerbus.actors.rate_limiter import RateLimiter
+from peerbus.actors.reporter import Reporter
 from peerbus.actors.restart.arriving import Arriving
 from peerbus.actors.restart.leaving import ForeignHost, Leaving
 from peerbus.actors.restart_coordinator import RestartCoordinator, Work
@@ -34,7 +36,7 @@ from peerbus.actors.runner import Agents
 from peerbus.actors.scheduler import Scheduler
 from peerbus.actors.session_manager import SessionManager
 from peerbus.actors.store import sessions
-from peerbus.actors.store.host_store import Handed, Reaped
+from peerbus.actors.store.host_store import Handed, News, Progressed, Timed
 from peerbus.actors.turn_limiter import TurnLimiter
 from peerbus.actors.waiters import Waiters
 from peerbus.actors.writer import Input, Writer
@@ -122,6 +124,8 @@ class Tree:
                 Child("router", router.Router, args=shared),
                 Child("session-manager", SessionManager, args=shared),
                 Child("scheduler", Scheduler, args=shared),
+                Child("alarm", Alarm, args=shared),
+                Child("reporter", Reporter, args=shared),
                 Child("runners", each_alone),
                 Child("sessions", each_alone),
                 Child("peers", Supervisor(listening, isolate=True, dynamic=True)),
@@ -137,6 +141,8 @@ class Tree:
         self.router = root.actor("router")
         self.session_manager = root.actor("session-manager")
         self.scheduler = root.actor("scheduler")
+        self.alarm = root.actor("alarm")
+        self.reporter = root.actor("reporter")
         self.restart_coordinator = root.actor("restart-coordinator")
         self.workers = root.supervisor("workers")
         root.watch(self._root_ended)
@@ -149,6 +155,7 @@ class Tree:
             (self.rate_limiter, (self.ask_coordinator,)),
             (self.ask_coordinator, (self._waiters, self.router, live.by_serial, manager)),
             (manager, (live, links)),
+            (self.alarm, (self.allowlist,)),
             (self.scheduler, (self.ask_coordinator, self.restart_coordinator, self._lost)),
             (self.restart_coordinator, (self._restart_work, self.config, self.ask_coordinator)),
         ):
@@ -179,26 +186,34 @@ class Tree:
     def _look_at(self, serial: int, is_our_doing: bool) -> Input | None:
         if serial in self.live.watchers:
             self.writer.after(self.live.changed, serial)
+        session = sessions.get(self.db, serial)
+        if is_our_doing and session is not None and session.pool:
+            self.db.record_change(serial)
+            self.writer.after(self.session_manager.tell, m.AlertPool(serial))
         proxy = self.live.by_serial.get(serial)
         if proxy is not None:
             return Input(proxy, m.WAKE)
-        session = sessions.get(self.db, serial)
         if session is None or not (session.agent or session.owner):
             return None
         if is_our_doing:
             self.db.record_change(serial)
         return Input(self.session_manager, m.Attend(serial, tells=is_our_doing))
 
-    def _pass_on(self, news: Handed | Reaped) -> None:
-        if isinstance(news, Reaped):
+    def _pass_on(self, news: News) -> None:
+        if isinstance(news, Handed):
+            if news.wait.host == self.host.name:
+                self._waiters.deliver(news)
+            else:
+                self._links.notify(news.wait.host, news)
+        elif isinstance(news, Timed):
+            self.alarm.tell(news)
+        elif isinstance(news, Progressed):
+            self.reporter.tell(news)
+        else:
             if (link := self._links.open_to(news.host)) is not None:  # a child that C code forked may keep it open
                 link.tell(m.HangUp())
             membership.clear_slot(self.db, news.slot)
             self.restart_coordinator.tell(m.Review())
-        elif news.wait.host == self.host.name:
-            self._waiters.deliver(news)
-        else:
-            self._links.notify(news.wait.host, news)
 
     def _accept(self, link: Link) -> None:
         peers = self._links.supervisor

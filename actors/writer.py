@@ -18,7 +18,7 @@ import trio
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import database
-from peerbus.actors.store.host_store import Handed, Reaped, Store
+from peerbus.actors.store.host_store import News, Store
 from peerbus.supervision import ActorRef, Reply
 from peerbus.supervision.batcher import Batcher
 from peerbus.supervision.runtime import Runtime
@@ -71,7 +71,7 @@ class _Down(Exception):
 class Writer:
     # Set by the tree, which knows who is concerned.
     on_touch: Callable[[int, bool], Input | None]  # the input that has a session looked at
-    on_news: Callable[[Handed | Reaped], object]
+    on_news: Callable[[News], object]
 
     def __init__(self, runtime: Runtime, db: Store, *, syncs: bool) -> None:
         self.runtime = runtime

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from peerbus.actors.domain.framing import frame
     from peerbus.actors.domain.records import (
         Answer,
+        Event,
         Grant,
         Message,
         Receipt,
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
     from peerbus.blocking import SyncSession, SyncTurn
     from peerbus.blocking_host import SyncHost, open_host_sync
     from peerbus.host import Host, open_host
-    from peerbus.runners.errors import CutOff, Failed
+    from peerbus.runners.errors import CutOff, Failed, Retry
     from peerbus.runners.per_session import per_session
+    from peerbus.runners.policy import agent
     from peerbus.session import Session
     from peerbus.tools import ToolResult
     from peerbus.turn import Turn
@@ -33,9 +35,10 @@ else:
         {
             "actors.domain.errors": "BusError",
             "actors.domain.framing": "frame",
-            "actors.domain.records": "Answer Grant Message Receipt Replied Restart Revoked RosterRow Sent",
+            "actors.domain.records": "Answer Event Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
-            "runners.errors": "CutOff Failed",
+            "runners.errors": "CutOff Failed Retry",
+            "runners.policy": "agent",
             "blocking": "SyncSession SyncTurn",
             "blocking_host": "SyncHost open_host_sync",
             "host": "Host open_host",
@@ -51,6 +54,7 @@ __all__ = [
     "Answer",
     "BusError",
     "CutOff",
+    "Event",
     "Failed",
     "Grant",
     "Host",
@@ -58,6 +62,7 @@ __all__ = [
     "Receipt",
     "Replied",
     "Restart",
+    "Retry",
     "Revoked",
     "RosterRow",
     "SameWorkspace",
@@ -68,6 +73,7 @@ __all__ = [
     "SyncTurn",
     "ToolResult",
     "Turn",
+    "agent",
     "frame",
     "open_host",
     "open_host_sync",

@@ -15,12 +15,13 @@ import trio
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
-from peerbus.blocking import SyncSession, blocking, finish
+from peerbus.actors.domain.records import Event
+from peerbus.blocking import SyncSession, blocking, finish, iterate
 from peerbus.caller import Caller
 from peerbus.exit_signal import ExitSignal
 from peerbus.host import Host, Path, open_host
 from peerbus.loops import Loop, loop_for, run_on
-from peerbus.runners.registry import Agent
+from peerbus.runners.policy import Agent
 from peerbus.supervision import ChildInfo, Reply
 from peerbus.supervision.supervisor import is_async
 
@@ -50,6 +51,18 @@ class SyncHost:
         opening = self._inner.session(id, agent=agent, title=title, cwd=cwd, subagent=subagent, settings=settings)
         return SyncSession(finish(opening))
 
+    def pool(
+        self, id: str, *, agent: str, size: int, title: str | None = None, cwd: Path | None = None, settings: Any = None
+    ) -> SyncSession:
+        """Create or open a pool, and give it `size` workers in this host."""
+        return SyncSession(
+            finish(self._inner.pool(id, agent=agent, size=size, title=title, cwd=cwd, settings=settings))
+        )
+
+    def watch(self, message_id: str, *, after: int = 0) -> Iterator[Event]:
+        """The events of a message to one of this application's sessions, from the one after `after` to its end."""
+        return iterate(self._inner.watch(message_id, after=after))
+
     def tree(self) -> list[ChildInfo]:
         """The supervised children, in start order."""
         return self._inner.tree()
@@ -58,6 +71,10 @@ class SyncHost:
     ask = blocking(Host.ask)
     wait = blocking(Host.wait)
     status = blocking(Host.status)
+    schedule = blocking(Host.schedule)
+    unschedule = blocking(Host.unschedule)
+    withdraw = blocking(Host.withdraw)
+    retry = blocking(Host.retry)
     allow = blocking(Host.allow)
     revoke = blocking(Host.revoke)
     grants = blocking(Host.grants)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from peerbus import posting, validation
 from peerbus.actors import messages as m
 from peerbus.actors.ask_coordinator import Abandon, Keep
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.identity import Who
-from peerbus.actors.domain.post import FOLLOWUP, Committed, Post
-from peerbus.actors.domain.records import Answer, Kind, Message, Sent
+from peerbus.actors.domain.keys import ReplayKeys
+from peerbus.actors.domain.post import Committed, Post
+from peerbus.actors.domain.records import Answer, Message, Sent
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER, WaitRow
 from peerbus.actors.store import forks
 from peerbus.actors.tree import Tree
@@ -21,7 +24,12 @@ from peerbus.actors.turn_limiter import Ticket
 from peerbus.actors.waiters import Waiter
 from peerbus.supervision import ActorCrashed, ActorRef, ActorStopped, Reply
 
+if TYPE_CHECKING:
+    from peerbus.turn import TurnData
+
 T = TypeVar("T")
+
+current_turn: ContextVar[TurnData[Any] | None] = ContextVar("peerbus turn", default=None)
 
 
 class Block:
@@ -47,13 +55,14 @@ PLAIN = Manner()
 class Caller:
     """With `blocking`, no coroutine here ever suspends, so the async handles serve threads as well."""
 
-    __slots__ = ("_ticket", "_waiters", "blocking", "bus", "disposed")
+    __slots__ = ("_keys", "_ticket", "_waiters", "blocking", "bus", "disposed")
 
     def __init__(self, bus: Tree, *, blocking: bool = False, ticket: Ticket | None = None) -> None:
         self.bus = bus
         self.blocking = blocking
         self.disposed = False
         self._ticket = ticket  # of the turn whose calls these are
+        self._keys: ReplayKeys | None = None
         self._waiters: set[Waiter] = set()
 
     def dispose(self) -> None:
@@ -63,10 +72,11 @@ class Caller:
             self.bus.ask_coordinator.tell(Abandon(waiter))
 
     def proxy(self, who: Who) -> ActorRef | None:
-        self._check()
+        self.check()
         return self.bus.live.by_serial.get(who.serial)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raise if this handle may not be used, or not here."""
         if self.bus.root.ended:
             raise disposed()
         if os.getpid() != self.bus.pid:
@@ -82,7 +92,7 @@ class Caller:
             )
 
     async def call(self, actor: ActorRef, message: object, reply: Reply[Any] | None = None) -> Any:
-        self._check()
+        self.check()
         try:
             return actor.call_sync(message, reply) if self.blocking else await actor.call(message, reply)
         except ActorStopped:
@@ -92,7 +102,7 @@ class Caller:
 
     async def run(self, function: Callable[[], T]) -> T:
         """Call `function` on the host's thread."""
-        self._check()
+        self.check()
         reply: Reply[T] = Reply()
 
         def work() -> None:
@@ -105,30 +115,53 @@ class Caller:
             raise disposed()
         return reply.get() if self.blocking else await reply.wait()
 
-    def _post(self, who: Who, manner: Manner, target: object, text: object, kind: Kind, lane: int, key: object) -> Post:
-        bus = self.bus
-        body, size = checks.body(text, bus.settings.max_message_bytes)
-        key = None if key is None else checks.label(key, "key")
-        post = Post(bus.host.ids.next(), who, checks.address(target), body, size, kind, lane, key)
-        post.by_model, post.durable = manner.by_model, manner.durable or bus.settings.durability == "power"
-        return post
+    def _sign(self, post: Post, manner: Manner) -> None:
+        post.by_model, post.durable = manner.by_model, manner.durable or self.bus.settings.durability == "power"
+        if manner.turn:
+            post.turn = manner.turn
+            if post.key is None:
+                self._keys = self._keys or ReplayKeys(manner.turn)
+                self._keys.give(post)
+
+    def _refused(self, post: Post) -> None:
+        if self._keys is not None:
+            self._keys.take_back(post)
 
     async def send(
-        self, who: Who, manner: Manner, target: object, text: object, mode: object, key: object, supersede: object
+        self, post: Post, manner: Manner, delay: object = None, at: object = None, expires: object = None
     ) -> Sent:
-        post = self._post(who, manner, target, text, "message", checks.lane(mode), key)
-        post.supersede = checks.flag(supersede, "supersede")
-        done: Committed = await self.call(self.bus.router, post)
-        replaced = None if done.replaced is None else ids.show(done.replaced)
-        return Sent(ids.show(done.id), done.target, done.state, done.pending, replaced, done.note)
+        if not (delay is None and at is None and expires is None):
+            posting.set_times(post, self.bus.db.now(), delay, at, expires)
+        self._sign(post, manner)
+        try:
+            return posting.sent(await self.call(self.bus.router, post))
+        except BusError:
+            self._refused(post)
+            raise
 
-    async def ask(self, who: Who, manner: Manner, target: object, text: object, timeout: object, key: object) -> Answer:
-        question = self._post(who, manner, target, text, "question", FOLLOWUP, key)
+    async def broadcast(self, posts: list[Post], manner: Manner) -> list[Sent | BusError]:
+        for post in posts:
+            post.stays = True
+            self._sign(post, manner)
+        results: list[Committed | BusError] = await self.call(self.bus.router, m.Broadcast(posts))
+        for post, result in zip(posts, results, strict=True):
+            if isinstance(result, BusError):
+                self._refused(post)
+        return [result if isinstance(result, BusError) else posting.sent(result) for result in results]
+
+    async def ask(self, question: Post, manner: Manner, timeout: object, returns: object) -> Answer:
+        seconds, who = checks.timeout(timeout), question.sender
+        validator = None if returns is None else validation.validator(returns, "returns")
+        self._sign(question, manner)
         question.waiter = self.bus.host.name
         turn = manner.turn if manner.block and manner.block.borrows_answers else None
         row = WaitRow(who.serial, question.id, ANY_SENDER, question.id, question.waiter, turn)
-        answer: Answer = await self._wait(who, manner, row, checks.timeout(timeout), question)
-        return answer
+        try:
+            answer: Answer = await self._wait(who, manner, row, seconds, question)
+        except BusError:
+            self._refused(question)
+            raise
+        return answer if validator is None else posting.validated(answer, validator)
 
     async def wait(
         self, who: Who, manner: Manner, sender: str | None, question: int | None, timeout: float | None
@@ -141,14 +174,17 @@ class Caller:
         return message
 
     async def _wait(self, who: Who, manner: Manner, row: WaitRow, timeout: float | None, question: Post | None) -> Any:
-        waiter = Waiter(who, row, question, timeout, manner.by_model, manner.block is not None, self._ticket)
+        ticket = self._ticket or self._ticket_of_turn()
+        waiter = Waiter(who, row, question, timeout, manner.by_model, manner.block is not None, ticket)
         self._waiters.add(waiter)
         if manner.block is not None:
             manner.block.waiters.append(waiter)
         try:
             result = await self.call(self.bus.ask_coordinator, waiter, waiter.reply)
+            if ticket is not None and ticket.gate is not None:
+                await self._come_back(ticket)
             if self.disposed:
-                self._check()
+                self.check()
         except BaseException:
             if waiter.reply.error is None:
                 self.bus.ask_coordinator.tell(Abandon(waiter))
@@ -156,6 +192,29 @@ class Caller:
         finally:
             self._waiters.discard(waiter)
         return result
+
+    async def call_and_wait(self, actor: ActorRef, message: object) -> Any:
+        """For a call that may take long, during which a turn is waiting on the bus."""
+        bus, ticket = self.bus, self._ticket or self._ticket_of_turn()
+        if ticket is None:
+            return await self.call(actor, message)
+        bus.runtime.post(bus.limiter.begin_wait, ticket)
+        try:
+            result = await self.call(actor, message)
+        finally:
+            bus.runtime.post(bus.limiter.end_wait, ticket)
+        await self._come_back(ticket)
+        return result
+
+    def _ticket_of_turn(self) -> Ticket | None:
+        """A turn also waits when it does so through the host's handle, or a factory's."""
+        turn = current_turn.get()
+        return turn._caller._ticket if turn is not None and turn._caller.bus is self.bus else None
+
+    async def _come_back(self, ticket: Ticket) -> None:
+        back: Reply[None] = Reply()
+        if self.bus.runtime.post(self.bus.limiter.when_back, ticket, back.set):
+            back.get() if self.blocking else await back.wait()
 
     async def leave_block(self, block: Block, *, keep: bool) -> None:
         """Returns once the store has it. That happens even if this call is cancelled."""

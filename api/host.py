@@ -6,28 +6,33 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
-from peerbus import client_requests
+from peerbus import client_requests, posting
 from peerbus.actors import messages as m
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks, ids, times
 from peerbus.actors.domain import settings as setting_rules
 from peerbus.actors.domain.default_home import default_home
 from peerbus.actors.domain.errors import shown, suggestion
 from peerbus.actors.domain.identity import USER, Details
-from peerbus.actors.domain.records import Answer, Grant, Message, Mode, Receipt, Revoked, Sent
+from peerbus.actors.domain.policy import MAX_POOL_SIZE
+from peerbus.actors.domain.post import FOLLOWUP
+from peerbus.actors.domain.records import Answer, Data, Event, Grant, Message, Mode, Receipt, Revoked, Sent
 from peerbus.actors.domain.settings import Settings
+from peerbus.actors.domain.times import Span
 from peerbus.actors.home import folder, with_real_folders
 from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.actors.tree import Options, Tree
-from peerbus.caller import PLAIN, Caller
+from peerbus.caller import PLAIN, Caller, current_turn
 from peerbus.green_threads import refuse_gevent
-from peerbus.runners.function import current_turn
-from peerbus.runners.registry import Agent, LocalAgents
+from peerbus.runners.policy import Agent
+from peerbus.runners.registry import LocalAgents
 from peerbus.session import Session
 from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
 from peerbus.supervision.policy import RestartType
 from peerbus.supervision.runtime import open_runtime
+from peerbus.watching import Watch
 
 Path = str | os.PathLike[str]
 
@@ -58,26 +63,84 @@ class Host:
 
         Without an agent it is a mailbox, and reads with `wait`. Unless archived, it is live until released.
         """
-        names = self._bus.agents.names
-        if agent is not None and checks.label(agent, "agent") not in names:
-            raise checks.invalid(f"this host has no agent {shown(agent)}; {suggestion(agent, names)}")
-        return await self._open(id, details(agent, title, cwd, subagent, settings))
+        return await self._open(
+            id, details(None if agent is None else self._known(agent), title, cwd, subagent, settings)
+        )
 
     async def _open(self, id: str | None, details: Details, app: str | None = None) -> Session:
         request = m.Open(ids.new_session_id() if id is None else checks.session_id(id), details, app)
         return Session(self._caller, await self._caller.call(self._bus.session_manager, request))
 
+    async def pool(
+        self, id: str, *, agent: str, size: int, title: str | None = None, cwd: Path | None = None, settings: Any = None
+    ) -> Session:
+        """Create or open a pool, and give it `size` workers in this host.
+
+        Its mail goes to whichever worker is free, in any host that has opened it. It keeps no order and no state.
+        """
+        wanted = details(self._known(agent), title, cwd, None, settings)
+        return await self._open(checks.session_id(id), wanted._replace(pool=checks.count(size, "size", MAX_POOL_SIZE)))
+
+    def _known(self, agent: str) -> str:
+        names = self._bus.agents.names
+        if checks.label(agent, "agent") not in names:
+            raise checks.invalid(f"this host has no agent {shown(agent)}; {suggestion(agent, names)}")
+        return agent
+
     async def prompt(
-        self, id: str, text: str | Sequence[str], *, mode: Mode = "followup", key: str | None = None
+        self,
+        id: str,
+        text: str | Sequence[str] = "",
+        *,
+        data: Any = None,
+        mode: Mode = "followup",
+        key: str | None = None,
+        delay: Span | None = None,
+        at: datetime | None = None,
+        expires: Span | datetime | None = None,
     ) -> Sent:
         """The application's own input to its own session: source `user`, and no allowlist or rate."""
-        return await self._caller.send(USER, PLAIN, id, text, mode, key, False)
+        post = posting.post(self._bus, USER, id, text, data, "message", checks.lane(mode), key)
+        return await self._caller.send(post, PLAIN, delay, at, expires)
 
     async def ask(
-        self, id: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
-    ) -> Answer:
+        self,
+        id: str,
+        text: str | Sequence[str] = "",
+        *,
+        data: Any = None,
+        returns: type[Data] | None = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Answer[Data]:
         """Like `prompt`, and waits for the turn's answer."""
-        return await self._caller.ask(USER, PLAIN, id, text, timeout, key)
+        question = posting.post(self._bus, USER, id, text, data, "question", FOLLOWUP, key)
+        return await self._caller.ask(question, PLAIN, timeout, returns)
+
+    async def schedule(
+        self, name: str, target: str, text: str | Sequence[str] = "", *, cron: str, tz: str = "UTC", data: Any = None
+    ) -> None:
+        """Prompt `target` at each time that `cron` names, until `unschedule`. It replaces a schedule of that name."""
+        prompt = posting.post(self._bus, USER, target, text, data, "message", FOLLOWUP, None)
+        due_at = times.next_slot(checks.label(cron, "cron"), checks.label(tz, "tz"), self._bus.db.now())
+        await self._caller.call(self._bus.alarm, m.Schedule(checks.label(name, "name"), prompt, cron, tz, due_at))
+
+    async def unschedule(self, name: str) -> bool:
+        """False if there was no such schedule."""
+        return bool(await self._caller.call(self._bus.alarm, m.Unschedule(checks.label(name, "name"))))
+
+    async def withdraw(self, message_id: str) -> bool:
+        """Drop a message to one of this application's sessions, or cancel its turn. False if it is too late."""
+        request = m.Withdraw(USER, checks.message_id(message_id, "message_id"))
+        return bool(await self._caller.call(self._bus.router, request))
+
+    async def retry(self, message_id: str) -> None:
+        """Queue a message whose turn has failed again, under the same id."""
+        await self._caller.call(self._bus.router, m.RetryFailed(checks.message_id(message_id, "message_id")))
+
+    def watch(self, message_id: str, *, after: int = 0) -> AsyncIterator[Event]:
+        """The events of a message to one of this application's sessions, from the one after `after` to its end."""
+        return Watch(self._caller, USER, message_id, after)
 
     async def wait(self, *, ask_id: str, timeout: float | None = None) -> Message | None:
         """The answer to a `host.ask` that was still pending. None at the timeout."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import trio
 
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.registry import Agent
+from peerbus.runners.policy import Agent, take_apart
 
 Loop = Literal["asyncio", "trio"]
 
@@ -25,7 +25,8 @@ def loop_for(agents: Mapping[str, Agent]) -> Loop:
 
 
 def _function(agent: Agent) -> FunctionType | None:
-    code: Any = agent.factory if isinstance(agent, PerSession) else agent
+    run, _ = take_apart(agent)
+    code: Any = run.factory if isinstance(run, PerSession) else run
     if not callable(code):  # the host refuses it
         return None
     code = inspect.unwrap(code.func if isinstance(code, functools.partial) else code)

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+import dataclasses
+import fnmatch
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from typing import Any, Self, overload
 
-from peerbus import tool_schemas
+from peerbus import posting, tool_schemas
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks
+from peerbus.actors.domain.attempt import Verdict
+from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Profile
-from peerbus.actors.domain.records import Answer, Message, Mode, Receipt, Replied, Restart, RosterRow, Sent
+from peerbus.actors.domain.post import FOLLOWUP
+from peerbus.actors.domain.records import Answer, Data, Event, Message, Mode, Receipt, Replied, Restart, RosterRow, Sent
+from peerbus.actors.domain.times import Span
 from peerbus.caller import PLAIN, Caller, Manner
+from peerbus.receiving import Receiving
 from peerbus.tools import ToolResult, run_tool
+from peerbus.watching import Watch
+
+MAX_TARGETS = 1000  # of a broadcast, whose one commit holds the store's lock
+_MAX_BROADCAST_BYTES = 64 << 20  # likewise, of all its copies
 
 
 class Details:
@@ -71,32 +84,106 @@ class Session(Details):
     async def send(
         self,
         target: str,
-        text: str | Sequence[str],
+        text: str | Sequence[str] = "",
         *,
+        data: Any = None,
         mode: Mode = "followup",
         key: str | None = None,
         supersede: bool = False,
+        delay: Span | None = None,
+        at: datetime | None = None,
+        expires: Span | datetime | None = None,
     ) -> Sent:
         """Commit a message for `target`: an id, the start of a random id, or a title.
 
         A `followup` gets a turn of its own, a `steer` joins the running one, and a `note` rides with
         the next. Repeating a `key` with the same text returns the first result. `supersede` replaces
-        your newest unclaimed message there.
+        your newest unclaimed message there. With a `delay`, or `at` a time, it is queued only then, and
+        may go to this session itself. It is dropped if nobody has taken it when it `expires`.
         """
-        return await self._caller.send(self._profile.who, self._manner, target, text, mode, key, supersede)
+        post = posting.post(self._caller.bus, self._profile.who, target, text, data, "message", checks.lane(mode), key)
+        post.supersede = checks.flag(supersede, "supersede")
+        return await self._caller.send(post, self._manner, delay, at, expires)
+
+    async def broadcast(
+        self, targets: str | Sequence[str], text: str | Sequence[str] = "", *, data: Any = None, mode: Mode = "followup"
+    ) -> dict[str, Sent | BusError]:
+        """Send to many in one commit: a list of addresses, or the ids on the roster that match a shell pattern.
+
+        Each address has its result or its refusal, and one refusal does not stop the others.
+        """
+        bus, who = self._caller.bus, self._profile.who
+        model = posting.post(bus, who, who.id, text, data, "message", checks.lane(mode), None)
+        if isinstance(targets, str):
+            pattern = checks.label(targets, "a pattern")
+            targets = [
+                row.id
+                for row in await self.roster()
+                if row.allowed and not row.you and fnmatch.fnmatchcase(row.id, pattern)
+            ]
+        if not isinstance(targets, list | tuple) or len(targets) > MAX_TARGETS:
+            raise checks.invalid(f"targets must be a pattern or a list, for at most {MAX_TARGETS} sessions")
+        addresses = list(dict.fromkeys(map(checks.address, targets)))
+        checks.fits("broadcast", model.size * len(addresses), _MAX_BROADCAST_BYTES)
+        posts = [dataclasses.replace(model, id=bus.host.ids.next(), address=address) for address in addresses]
+        return dict(zip(addresses, await self._caller.broadcast(posts, self._manner), strict=True))
 
     async def ask(
-        self, target: str, text: str | Sequence[str], *, timeout: float | None = None, key: str | None = None
-    ) -> Answer:
-        """Send a question and wait for its answer. If the wait ends first, the answer comes as a message."""
-        return await self._caller.ask(self._profile.who, self._manner, target, text, timeout, key)
+        self,
+        target: str,
+        text: str | Sequence[str] = "",
+        *,
+        data: Any = None,
+        returns: type[Data] | None = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Answer[Data]:
+        """Send a question and wait for its answer. If the wait ends first, the answer comes as a message.
 
-    async def reply(self, text: str, *, ask_id: str | None = None) -> Replied:
-        """Answer a question that this session holds. `ask_id` is needed only if it holds several."""
+        With `returns`, the answer's data is validated as that type, and an answer that does not fit has `failed`.
+        """
+        question = posting.post(self._caller.bus, self._profile.who, target, text, data, "question", FOLLOWUP, key)
+        return await self._caller.ask(question, self._manner, timeout, returns)
+
+    async def reply(self, text: str = "", *, data: Any = None, ask_id: str | None = None) -> Replied:
+        """Answer a question that this session holds. `ask_id` is needed only if it holds several, or deferred it."""
         ask = None if ask_id is None else checks.message_id(ask_id, "ask_id")
-        request = m.Respond(self._profile.who, *checks.text(text), ask, self._manner.turn)
+        text, packed, size = posting.said(text, data)
+        request = m.Respond(self._profile.who, Verdict("answered", text, None, packed), size, ask, self._manner.turn)
         replied: Replied = await self._caller.call(self._caller.bus.ask_coordinator, request)
         return replied
+
+    async def questions(self, *, limit: int = 1000) -> list[Message]:
+        """The oldest questions that this session has yet to answer, deferred or queued. None is taken."""
+        request = m.ListQuestions(self._profile.who, checks.count(limit, "limit", 100_000))
+        questions: list[Message] = await self._caller.call(self._caller.bus.ask_coordinator, request)
+        return questions
+
+    async def withdraw(self, message_id: str) -> bool:
+        """Drop a message that this session sent, or cancel its turn. False if it is too late for that."""
+        request = m.Withdraw(self._profile.who, checks.message_id(message_id, "message_id"))
+        return bool(await self._caller.call(self._caller.bus.router, request))
+
+    def watch(self, message_id: str, *, after: int = 0) -> AsyncIterator[Event]:
+        """The events of a message that this session sent, from the one after the number `after` to its end."""
+        return Watch(self._caller, self._profile.who, message_id, after)
+
+    @overload
+    def receive(self, *, sender: str | None = None) -> AbstractAsyncContextManager[Message, None]: ...
+
+    @overload
+    def receive(
+        self, *, sender: str | None = None, timeout: float | None
+    ) -> AbstractAsyncContextManager[Message | None, None]: ...
+
+    def receive(
+        self, *, sender: str | None = None, timeout: float | None = None
+    ) -> AbstractAsyncContextManager[Message | None, None]:
+        """Like `wait`, for `async with`. The message goes back unless the block ends normally, also after `kill -9`.
+
+        Without a `timeout` it waits for as long as that takes.
+        """
+        return Receiving(self, sender, timeout)
 
     async def wait(
         self, *, sender: str | None = None, ask_id: str | None = None, timeout: float | None = None

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
+from peerbus import posting
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, framing
 from peerbus.actors.domain.attempt import Attempt
 from peerbus.actors.domain.identity import Profile
-from peerbus.actors.domain.records import Message, Replied
+from peerbus.actors.domain.records import Data, Message, Replied
 from peerbus.caller import Caller
 from peerbus.session import Session
+from peerbus.steps import Steps
+
+T = TypeVar("T")
 
 
-class TurnData:
+class TurnData(Generic[Data]):
     """The part of a turn that needs no call to the bus."""
+
+    _defers = False
 
     def __init__(self, caller: Caller, profile: Profile, attempt: Attempt) -> None:
         self.number = attempt.turn.number
@@ -33,6 +40,12 @@ class TurnData:
     def text(self) -> str:
         """The bare bodies, a blank line apart."""
         return "\n\n".join([envelope.body for envelope in self._given.mail])
+
+    @property
+    def data(self) -> Data:
+        """That of the message which started the turn, or None. Under `takes` it has that type."""
+        lead = next(index for index, each in enumerate(self._given.mail) if each.seq == self._given.turn.lead)
+        return cast("Data", self.messages[lead].data)
 
     @property
     def prompt(self) -> str:
@@ -53,17 +66,42 @@ class TurnData:
         self._saved = checks.pack(state, "state", checks.MAX_STATE_BYTES)
         self.state = state
 
+    def defer(self) -> None:
+        """Leave this turn's question open when the turn ends, for a `reply` with its `ask_id`. Return nothing."""
+        self._defers = True
 
-class Turn(TurnData):
+
+class Turn(TurnData[Data]):
     """One run of an agent. What the agent returns answers the turn's question, if it has one."""
 
     @cached_property
     def session(self) -> Session:
         return Session(self._caller, self._profile, self.number)
 
-    async def reply(self, text: str) -> Replied:
-        """Answer this turn's question now, and go on working."""
-        return await self.session.reply(text)
+    async def reply(self, text: str = "", *, data: Any = None, ask_id: str | None = None) -> Replied:
+        """Answer this turn's question now, or the deferred one with that `ask_id`, and go on working."""
+        return await self.session.reply(text, data=data, ask_id=ask_id)
+
+    async def emit(self, text: str = "", *, data: Any = None) -> None:
+        """Tell those who `watch` this turn's mail of its progress. Returns once that is committed."""
+        # A model's stream has pieces that are only white space.
+        said = (text, None, len(text)) if data is None and isinstance(text, str) and text.isspace() else None
+        await self._caller.call(
+            self._caller.bus.reporter, m.Emit(self._given.turn, *(said or posting.said(text, data)))
+        )
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._caller, self._given)
+
+    async def step(
+        self, name: str, fn: Callable[..., Awaitable[T] | T], *args: Any, returns: type[T] | None = None
+    ) -> T:
+        """Call a plain or async function, and keep its result. A later attempt at this turn gets that instead.
+
+        The result comes back as plain data, or as the type `returns`. A plain function runs on a thread.
+        """
+        return cast("T", await self._steps.run(name, fn, args, returns))
 
     async def take_steering(self) -> list[Message]:
         """The steers that have come since the last call. Returns at once."""

@@ -1,5 +1,6 @@
 """A turn, one attempt at it, and how that ends."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,8 +25,16 @@ class TurnRow:
     chain: int = 0
     due_at: float | None = None  # on the wall clock: no attempt before it
     reason: str | None = None  # why the last attempt was cut off, if it said
+    pause: float = 0  # the seconds from the last attempt to `due_at`
+    retries: int = 0  # attempts that raised
+    step_bytes: int = 0
     # Not in the store: the message that started it, while the turn is known to hold that as it is, and no other.
     sole_mail: Envelope | None = None
+
+
+class StepName(NamedTuple):
+    name: str
+    nth: int  # of the turn's steps with that name
 
 
 @dataclass(slots=True)
@@ -36,6 +45,7 @@ class Attempt:
     mail: list[Envelope]  # in the order in which the turn sees it
     settings: bytes | None
     state: bytes | None
+    steps: Mapping[StepName, bytes | None] | None = None  # of earlier attempts
 
 
 @dataclass(slots=True)
@@ -48,13 +58,23 @@ class Ending:
     text: str | None = None
     failure: str | None = None
     state: bytes | None = None
-    returned: str | None = None  # the type of a result that is not text
+    returned: str | None = None  # the type of a result that is neither text nor data
+    data: bytes | None = None
+    defers: bool = False  # its question stays open
+    guilty: Collection[int] = ()  # the seqs of the messages that alone fail, while the others go back
 
 
 class Interruption(NamedTuple):
     """An attempt was cut off or cancelled, so nothing of it is committed. Only an agent that says so has a `reason`."""
 
     reason: str | None = None
+
+
+class Retrying(NamedTuple):
+    """An attempt has raised, and the turn is to run again after a pause of so many seconds."""
+
+    reason: str
+    pause: float
 
 
 @dataclass(slots=True)
@@ -64,6 +84,7 @@ class Verdict:
     status: AskStatus
     text: str = ""
     reason: str | None = None
+    data: bytes | None = None
 
 
 def failure(reason: str) -> Verdict:
@@ -72,16 +93,18 @@ def failure(reason: str) -> Verdict:
 
 def verdict(ending: Ending, max_bytes: int) -> Verdict:
     """For a turn's question, unless the turn has replied."""
-    text = ending.text
+    text, data = ending.text or "", ending.data
     if ending.failure is not None:
         return failure(ending.failure)
-    if not text or text.isspace():
+    if data is None and (not text or text.isspace()):
         instead = f": its result has the type {ending.returned}" if ending.returned else ""
         return failure(f"the turn ended without giving any text{instead}")
     size = len(text)
     if not text.isascii():
         text = checks.mended(text)  # the turn is over, so nobody could correct one bad character
         size = len(text.encode())
+    if data is not None:
+        size += len(data)
     if size > max_bytes:
         return failure(f"the answer is too large: {size} bytes, and max_answer_bytes is {max_bytes}")
-    return Verdict("answered", text)
+    return Verdict("answered", text, None, data)

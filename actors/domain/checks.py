@@ -70,6 +70,16 @@ def body(value: object, limit: int) -> tuple[str, int]:
     return joined, size
 
 
+def content(value: object, data: bytes | None, limit: int) -> tuple[str, int]:
+    """Like `body`, with the data's size counted in. Beside data, the text may be left empty."""
+    if data is None:
+        return body(value, limit)
+    joined, size = ("", 0) if value == "" else body(value, limit)
+    if size + len(data) > MAX_TEXT_BYTES:
+        raise too_large("message", size + len(data), limit)
+    return joined, size + len(data)
+
+
 def label(value: object, name: str, limit: int = MAX_LABEL) -> str:
     if not isinstance(value, str) or not value or value.isspace() or len(value) > limit:
         raise invalid(f"{name} must be text of 1 to {limit} characters, not {shown(value)}")
@@ -116,9 +126,11 @@ def timeout(value: object) -> float | None:
     return value
 
 
-def count(value: object, name: str) -> int:
+def count(value: object, name: str, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
         raise invalid(f"{name} must be a whole number above 0, not {shown(value)}")
+    if most is not None and value > most:
+        raise invalid(f"{name} may be {most} at most, not {shown(value)}")
     return value
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from peerbus.actors.domain import failures, ids
+from peerbus.actors.domain import data, failures, ids
 from peerbus.actors.domain.identity import Who
 from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Answer, AskStatus, Kind, Message, Source
@@ -35,6 +35,8 @@ class Envelope:
     turn: int | None = None
     taker: int | None = None  # the id of the wait
     unchecked: bool = False  # a host that does not own its target committed it, so the owner checks it again
+    data: bytes | None = None
+    expires_at: float | None = None  # unless it has been taken by then
     # Written once, and not read back into an envelope.
     rate_number: int | None = None  # its place in the pair's rate window, if one applies
     replaced: int | None = None  # the id of the message that it superseded
@@ -47,11 +49,13 @@ class Envelope:
     def answer(self, seq: int, status: AskStatus, text: str, reason: str | None, now: float) -> "Envelope":
         """The answer to this question, yet to be stored."""
         # fmt: off
-        return Envelope(
+        answer = Envelope(
             IN_QUEUE, seq, ids.answer_to(self.id), self.sender, self.sender_id, self.target, self.target_id, "answer",
-            FOLLOWUP, seq, self.chain, now, text, status, self.turn, self.seq, reason, is_stored=False,
+            FOLLOWUP, seq, self.chain, now, text, status, self.turn, self.seq, reason,
         )
         # fmt: on
+        answer.is_stored = False
+        return answer
 
     def as_message(self) -> Message:
         """As its receiver may see it."""
@@ -61,14 +65,15 @@ class Envelope:
             reason = self.reason_for_asker()
         else:
             ask_id = id if kind == "question" else None
-        source = source_of(self.sender, kind)
-        return Message(id, self.sender_id, kind, source, self.body, ask_id, self.status, reason, self.sent_at)
+        source, given = source_of(self.sender, kind), self.data and data.unpack(self.data)
+        return Message(id, self.sender_id, kind, source, self.body, ask_id, self.status, reason, self.sent_at, given)
 
     def as_answer(self) -> Answer:
         """As the ask that waits for it returns it."""
         id, status = ids.show(ids.question_of(self.id)), self.status or "failed"
         text = self.body if status == "answered" else None
-        return Answer(status, id, id, self.sender_id or "", text, self.answered_in, self.reason_for_asker())
+        reason, given = self.reason_for_asker(), self.data and data.unpack(self.data)
+        return Answer(status, id, id, self.sender_id or "", text, self.answered_in, reason, None, given)
 
     def reason_for_asker(self) -> str | None:
         return self.reason and failures.seen_by(Who(self.target, self.target_id or ""), self.reason)

@@ -7,6 +7,7 @@ neither imitate the frame nor be taken for a command.
 import time
 from collections.abc import Sequence
 
+from peerbus.actors.domain import data
 from peerbus.actors.domain.records import Message
 from peerbus.actors.domain.terminal import printable
 
@@ -58,10 +59,12 @@ def heading(message: Message) -> str:
 
 def frame(message: Message) -> str:
     """One message under its heading. The user's own text stays bare, and gets a last line if it is not fresh."""
+    given = "" if message.data is None else f"[peerbus: its data, as JSON]\n{quote(data.as_json(message.data))}"
     if message.source == "user":
         ago = age(message.sent_at)
-        return f"{message.text}\n\n[peerbus: the user sent this {ago}]" if ago else message.text
-    return f"{heading(message)}\n{quote(message.text or message.reason or '')}"
+        return "\n\n".join(filter(None, [message.text, given, ago and f"[peerbus: the user sent this {ago}]"]))
+    said = message.text or message.reason or ""
+    return "\n".join(filter(None, [heading(message), quote(said) if said or not given else "", given]))
 
 
 def prompt(messages: Sequence[Message], attempt: int = 1) -> str:

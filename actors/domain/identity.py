@@ -28,6 +28,7 @@ class SessionRow:
     owner: str | None = None  # the host that it is live in
     restarting: bool = False  # it asked its host to restart, and starts no turn until it is told how that went
     external: bool = False  # its turns run in another program, which reports them
+    pool: int = 0  # if it is one: the workers that it gets in a host which does not say
 
     @property
     def who(self) -> Who:
@@ -55,3 +56,4 @@ class Details(NamedTuple):
     subagent: bool | None = None
     settings: bytes | None = None
     external: bool | None = None
+    pool: int | None = None

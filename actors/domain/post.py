@@ -20,7 +20,7 @@ class Post:
     sender: Who
     address: str
     body: str
-    size: int  # of the body, in UTF-8
+    size: int  # of the body in UTF-8, and of the data
     kind: Kind
     lane: int
     key: str | None = None
@@ -28,11 +28,17 @@ class Post:
     by_model: bool = False  # a model made this call, through the tools or its shell
     durable: bool = False  # its sender's durability is "power", whichever host commits it
     waiter: str | None = None  # the host whose ask waits for this question's answer
+    data: bytes | None = None
+    expires_at: float | None = None
+    turn: int | None = None  # of its sender, that sends it
+    is_replayable: bool = False  # its key is not the sender's own, but stands for its place in that turn
     # What has happened to it on its way.
     deadline: float = 0  # set if another host forwarded it: on the monotonic clock, no commit after it
     may_load: bool = False  # it was forwarded for that host to load its target, and not because that was the owner
     forwards: int = 0  # how often this host has forwarded it in vain
     stranded: str | None = None  # why it must not be forwarded again
+    due_at: float | None = None
+    stays: bool = False  # it is committed in this very pass: never forwarded, and never held for its target's load
     resumed: bool = False  # it had to wait for its target to load
 
 

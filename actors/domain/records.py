@@ -1,15 +1,23 @@
 """The results that callers get."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+if TYPE_CHECKING:  # Python has defaults for type variables only from 3.13
+    import typing_extensions
+
+    Data = typing_extensions.TypeVar("Data", default=Any)
+else:
+    Data = TypeVar("Data")
 
 Mode = Literal["followup", "steer", "note"]
 Kind = Literal["message", "question", "answer", "notice"]
 Source = Literal["peer-bus-message", "user", "restart"]
-TargetState = Literal["live", "resumed", "remote", "stored", "unknown"]
+TargetState = Literal["live", "resumed", "remote", "stored", "scheduled", "unknown"]
 AskStatus = Literal["answered", "pending", "failed", "discarded"]
-ReceiptStatus = Literal["queued", "claimed", "received", "discarded", "unknown"]
+ReceiptStatus = Literal["scheduled", "queued", "claimed", "received", "discarded", "unknown"]
 Outcome = Literal["running", "completed", "failed", "cancelled"]
+EventKind = Literal["progress", "attempt", "end"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +33,8 @@ class Sent:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """The outcome of an ask. `text` is set only if `answered`. Both ids name the question."""
+class Answer(Generic[Data]):
+    """The outcome of an ask. `text` and `data` are set only if `answered`. Both ids name the question."""
 
     status: AskStatus
     ask_id: str
@@ -36,6 +44,7 @@ class Answer:
     turn: int | None = None
     reason: str | None = None
     note: str | None = None
+    data: Data | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +60,21 @@ class Message:
     status: AskStatus | None
     reason: str | None
     sent_at: float
+    data: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A step in a message's life, numbered from 1. The `end` of a question has the answer's text and data."""
+
+    number: int
+    kind: EventKind
+    text: str
+    data: Any
+    attempt: int
+    at: float
+    outcome: Outcome | ReceiptStatus | None = None  # of the end: how its turn ended, or else its receipt's status
+    reason: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

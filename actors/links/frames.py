@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from peerbus.actors.domain import ids
+from peerbus.actors.domain import data, ids
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Who
@@ -13,7 +13,7 @@ from peerbus.transport.errors import ProtocolError
 Frame = list[Any]
 
 _NONE = type(None)
-_TEXT_OR_NONE, _INT_OR_NONE = (str, _NONE), (int, _NONE)
+_TEXT_OR_NONE, _INT_OR_NONE, _BYTES_OR_NONE = (str, _NONE), (int, _NONE), (bytes, _NONE)
 # The fields that follow each name, with their types.
 FIELDS: dict[str, dict[str, Any]] = {
     "post": {
@@ -30,6 +30,10 @@ FIELDS: dict[str, dict[str, Any]] = {
         "by model": bool,
         "durable": bool,
         "waiter": _TEXT_OR_NONE,
+        "data": _BYTES_OR_NONE,
+        "expires at": (float, _NONE),
+        "turn": _INT_OR_NONE,
+        "replayable": bool,
         "deadline": float,
         "may load": bool,
     },
@@ -51,6 +55,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "text": _TEXT_OR_NONE,
         "turn": _INT_OR_NONE,
         "reason": _TEXT_OR_NONE,
+        "data": _BYTES_OR_NONE,
     },
     "release": {"id": int, "session": str},
     "released": {"id": int},
@@ -75,7 +80,8 @@ def from_post(post: Post, deadline: float) -> Frame:
     # fmt: off
     return [
         "post", post.id, post.sender.serial, post.sender.id, post.address, post.body, post.size, post.kind, post.lane,
-        post.key, post.supersede, post.by_model, post.durable, post.waiter, deadline, post.may_load,
+        post.key, post.supersede, post.by_model, post.durable, post.waiter, post.data, post.expires_at, post.turn,
+        post.is_replayable, deadline, post.may_load,
     ]
     # fmt: on
 
@@ -91,16 +97,19 @@ def to_post(frame: Frame) -> Post:
 
 def from_answer(ask: int, envelope: Envelope) -> Frame:
     e, text = envelope, envelope.body if envelope.status == "answered" else None
-    return ["answer", ask, e.seq, e.status, e.sender_id, text, e.answered_in, e.reason and e.reason_for_asker()]
+    return ["answer", ask, e.seq, e.status, e.sender_id, text, e.answered_in, e.reason_for_asker(), e.data]
 
 
 def to_answer(frame: Frame) -> tuple[int, int, Answer]:
     """The ask's id, the answer's seq, and what the ask returns."""
-    _, ask, seq, status, sender, text, turn, reason = frame
+    _, ask, seq, status, sender, text, turn, reason, packed = frame
     if status not in _STATUSES or not 0 < seq < 2**63:
         raise ProtocolError("an answer that no host can give")
     id = ids.show(ask)
-    return ask, seq, Answer(status, id, id, sender, text, turn, reason)
+    try:
+        return ask, seq, Answer(status, id, id, sender, text, turn, reason, None, packed and data.unpack(packed))
+    except BusError:
+        raise ProtocolError("an answer whose data is not msgpack") from None
 
 
 _STATUSES = get_args(AskStatus)

@@ -1,13 +1,11 @@
 """Writing down a message that has passed every check, and finding what an earlier try of it was told."""
 
-import time
-
 from peerbus.actors.domain import ids, keys, states
 from peerbus.actors.domain.delivery import Delivery
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.post import Committed, Post
 from peerbus.actors.domain.records import TargetState
-from peerbus.actors.store import answers, messages, waits
+from peerbus.actors.store import answers, messages, timers, waits
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.schema import HAS_OWN_ID
@@ -16,14 +14,21 @@ from peerbus.actors.store.schema import HAS_OWN_ID
 def seal(db: Store, delivery: Delivery) -> Envelope:
     """The message's envelope, for the caller to queue or hand out. Then it must call `conclude`."""
     post, target, replaced = delivery.post, delivery.target, delivery.replaces
+    if post.due_at is not None or post.expires_at is not None:
+        timers.check_room(db)
     sender, seq = post.sender, messages.next_seq(db)
     # fmt: off
     envelope = Envelope(
         states.IN_QUEUE, seq, post.id, target.serial, target.id, sender.serial, sender.id or None, post.kind, post.lane,
-        seq, delivery.chain, time.time(), post.body,
+        seq, delivery.chain, db.now(), post.body,
     )
     # fmt: on
-    envelope.is_stored = False
+    envelope.data, envelope.expires_at, envelope.is_stored = post.data, post.expires_at, False
+    if post.due_at is not None:
+        envelope.position = states.NOT_DUE
+        timers.add(db, envelope, post.due_at)
+    elif post.expires_at is not None:
+        timers.add(db, envelope, post.expires_at)
     if delivery.pair is not None and delivery.is_rated:
         envelope.rate_number = delivery.pair.last_rate_number = delivery.pair.last_rate_number + 1
     if replaced is not None:
@@ -41,14 +46,20 @@ def conclude(db: Store, delivery: Delivery, envelope: Envelope, state: TargetSta
     post, note = delivery.post, delivery.note
     pending = 0 if delivery.pair is None else delivery.pair.queued
     if post.key is not None:
-        values = (envelope.seq, envelope.target, envelope.sender, post.key, state, pending, note)
-        db.run("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        values = (envelope.seq, envelope.target, envelope.sender, post.key, state, pending, note, post.turn)
+        db.run("INSERT OR REPLACE INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
     return Committed(post.id, delivery.target.id, state, pending, envelope.replaced, note, busy)
 
 
 def store_for_later(db: Store, delivery: Delivery) -> Committed:
-    """For a session that is not live here. Its owner, now or later, checks a session's message again."""
+    """For a session that is not live here, or a message that is not due.
+
+    Its owner, now or later, checks a session's message again.
+    """
     envelope = seal(db, delivery)
+    if envelope.position is states.NOT_DUE:
+        messages.insert(db, envelope)
+        return conclude(db, delivery, envelope, "scheduled")
     envelope.unchecked = delivery.sender is not None
     if not waits.offer(db, envelope):
         messages.insert(db, envelope)
@@ -61,17 +72,23 @@ def note_correspondent(db: Database, target: int, sender: int) -> None:
 
 
 def by_key(db: Database, post: Post, target: int) -> Committed | None:
-    """The first message with this post's key. Refuses a post that is not the same."""
+    """The first message with this post's key. Refuses a post that is not the same.
+
+    A turn that runs again asks anew what had failed.
+    """
     row = db.one(
-        """SELECT kind, body, id, target_id, target_state, pending, replaced, note
-        FROM keys CROSS JOIN messages ON seq = message WHERE keys.target = ? AND keys.sender = ? AND key = ?""",
+        """SELECT kind, body, data, (SELECT status FROM messages answer WHERE seq = first.partner),
+            id, target_id, target_state, pending, replaced, note
+        FROM keys CROSS JOIN messages first ON seq = message WHERE keys.target = ? AND keys.sender = ? AND key = ?""",
         (target, post.sender.serial, post.key),
     )
     if row is None:
         return None
-    kind, body, *result = row
+    kind, body, data, status, *result = row
+    if post.is_replayable and status not in (None, "answered"):
+        return None
     first = Committed(*result)
-    keys.check_repeat(post, first.id, kind, body)
+    keys.check_repeat(post, first.id, kind, body, data)
     return first
 
 

@@ -1,20 +1,24 @@
 """Settling questions. Each gets exactly one answer: the first that is committed."""
 
-import time
-
 from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.attempt import Verdict
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Replied
 from peerbus.actors.domain.states import Event
 from peerbus.actors.store import messages, sessions, turn_rows, waits
+from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
-from peerbus.actors.store.messages import WITHOUT_BODY
-from peerbus.actors.store.schema import IS_HELD
+from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
+from peerbus.actors.store.schema import ASKS, HAS_OWN_ID, IS_HELD, IS_QUEUED
 
 _MAX_NAMED = 10  # questions that a refusal lists
 _ANSWERABLE = (*states.CLAIMED, states.OWED, states.IN_BLOCK)
+_HELD = f"""SELECT lead FROM turns WHERE session = ?1 AND open
+    UNION ALL SELECT message FROM waits WHERE session = ?1 AND question = 0
+    UNION ALL SELECT seq FROM messages INDEXED BY held WHERE target = ?1 AND {IS_HELD}"""
+_ASKER = f"SELECT sender_id FROM messages WHERE id = ? AND {HAS_OWN_ID}"
 
 
 def settle(db: Store, envelope: Envelope, event: Event | None, verdict: Verdict) -> None:
@@ -29,13 +33,14 @@ def settle(db: Store, envelope: Envelope, event: Event | None, verdict: Verdict)
         messages.link_answer(db, envelope)
     else:
         messages.move(db, envelope, event)
-    answer = envelope.answer(seq, verdict.status, verdict.text, verdict.reason, time.time())
+    answer = envelope.answer(seq, verdict.status, verdict.text, verdict.reason, db.now())
+    answer.data = verdict.data
     if waits.offer(db, answer):
         return
-    if answer.target:
+    if waits.queues_answers(db, answer):
         messages.insert(db, answer)
         db.touch(answer.target)
-    else:  # the application has no queue: it reads an answer by its id
+    else:
         messages.move(db, answer, "receive")
 
 
@@ -48,21 +53,32 @@ def discard(db: Store, mail: list[Envelope], reason: str) -> None:
         settle(db, envelope, "discard", verdict)
 
 
-def reply(db: Store, session: int, question_id: int | None, turn: int | None, text: str) -> Replied:
-    """Answer a question that the session holds: the one named, or else its only one. A `turn` answers only its own."""
+def reply(db: Store, session: int, question_id: int | None, turn: int | None, answer: Verdict) -> Replied:
+    """Answer a question that the session holds: the one named, or else its only one.
+
+    A `turn` answers only its own, or a deferred one that it names. A mailbox may name one that is still queued.
+    """
     if question_id is None:
         held = _held_questions(db, session)
     else:
         held = [found for found in [messages.by_id(db, question_id, WITHOUT_BODY)] if found and found.target == session]
-    held = [each for each in held if each.kind == "question" and each.position in _ANSWERABLE]
-    unanswered = [each for each in held if each.partner is None and (not turn or each.turn == turn)]
+    is_named = question_id is not None
+    held = [each for each in held if each.kind == "question" and _is_answerable(db, each, is_named=is_named)]
+    unanswered = [
+        each
+        for each in held
+        if each.partner is None and (not turn or each.turn == turn or (is_named and each.turn is None))
+    ]
     if len(unanswered) > 1:
         choices = ", ".join(ids.show(question.id) for question in unanswered[:_MAX_NAMED])
         raise BusError("no-pending-ask", f"you hold several questions; give the ask id of one: {choices}")
     if unanswered:
         (question,) = unanswered
-        settle(db, question, None if question.position in states.CLAIMED else "receive", Verdict("answered", text))
+        question.turn = question.turn or turn or None
+        settle(db, question, None if question.position in states.CLAIMED else "receive", answer)
         return Replied(ids.show(question.id), question.sender_id)
+    if is_named and turn and _was_answered_by(db, session, question_id or 0, turn):
+        return Replied(ids.show(question_id or 0), db.value(_ASKER, (question_id,)))
     for question in held if question_id is None else ():
         # A turn that runs again repeats its reply. The first answer stands, and the turn goes on.
         again = turn_rows.open_turn(db, session, question.turn or 0)
@@ -72,16 +88,32 @@ def reply(db: Store, session: int, question_id: int | None, turn: int | None, te
     raise BusError("no-pending-ask", f"you hold {which}; to say something new, send a message")
 
 
+def _is_answerable(db: Store, question: Envelope, *, is_named: bool) -> bool:
+    if question.position is not states.IN_QUEUE or question.unchecked or not is_named:
+        return question.position in _ANSWERABLE
+    session = sessions.get(db, question.target)
+    return session is not None and session.agent is None and not session.external
+
+
+def _was_answered_by(db: Store, session: int, question_id: int, turn: int) -> bool:
+    """In an earlier attempt, which this one repeats."""
+    answer, again = messages.by_id(db, ids.answer_to(question_id), WITHOUT_BODY), turn_rows.open_turn(db, session, turn)
+    is_ours = answer is not None and (answer.sender, answer.answered_in, answer.status) == (session, turn, "answered")
+    return is_ours and again is not None and again.attempt > 1
+
+
+def open_questions(db: Database, session: int, limit: int) -> list[Envelope]:
+    """Those that it holds or has queued, oldest first."""
+    queued = f"""SELECT * FROM (SELECT seq FROM messages INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}
+        AND lane = {FOLLOWUP} AND {ASKS} = 1 AND NOT unchecked ORDER BY place LIMIT ?2)"""
+    sql = f"""{WHOLE} WHERE kind = 'question' AND partner IS NULL AND seq IN ({_HELD} UNION ALL {queued})
+        ORDER BY seq LIMIT ?2"""
+    return messages.select(db, sql, (session, limit))
+
+
 def _held_questions(db: Store, session: int) -> list[Envelope]:
-    return messages.select(
-        db,
-        f"""{WITHOUT_BODY} WHERE kind = 'question' AND seq IN (
-            SELECT lead FROM turns WHERE session = ?1 AND open
-            UNION ALL SELECT message FROM waits WHERE session = ?1 AND question = 0
-            UNION ALL SELECT seq FROM messages INDEXED BY held WHERE target = ?1 AND {IS_HELD}
-        ) ORDER BY seq""",
-        (session,),
-    )
+    sql = f"{WITHOUT_BODY} WHERE kind = 'question' AND seq IN ({_HELD}) ORDER BY seq"
+    return messages.select(db, sql, (session,))
 
 
 def not_asked() -> BusError:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +31,21 @@ class Reaped(NamedTuple):
     slot: int
 
 
+class Timed(NamedTuple):
+    """Something is to happen at a time."""
+
+    due_at: float
+
+
+class Progressed(NamedTuple):
+    """A message that somebody in this host watches has a new event."""
+
+    message: int
+
+
+News = Handed | Reaped | Timed | Progressed
+
+
 @dataclass(slots=True)
 class Summary:
     """Of one session. Where a flag is false there is nothing to look for; where it is true, there may be."""
@@ -52,9 +69,12 @@ class Store(Database):
         super().__init__(path)
         self.home = home
         self.waits_with_block: set[int] = set()  # this host's waits whose callers confirm after they have read
+        self.watched: Container[int] = ()  # the messages that somebody in this host watches
+        self.ahead = 0.0  # seconds by which a test has moved this host's wall clock
+        self._connection.create_scalar_function("now", lambda *_: self.now(), 0)
         # What the open transaction has done. The writer acts on these.
         self.touched: dict[int, bool] = {}  # sessions that have something new; True if this host caused that
-        self.news: list[Handed | Reaped] = []
+        self.news: list[News] = []
         self.wants_sync = False
         # The caches.
         self.sessions_by_id: dict[str, SessionRow] = {}
@@ -67,6 +87,9 @@ class Store(Database):
         self.generation = 0  # rises whenever a session or a grant may have changed
         self.followed = 0  # how far this host has read the table of changes
         self._version: int | None = None
+
+    def now(self) -> float:
+        return time.time() + self.ahead
 
     def touch(self, session: int) -> None:
         """Have whoever runs a session look at its mail."""

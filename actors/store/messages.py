@@ -1,6 +1,5 @@
 """Message rows. `move` is the only way in which one changes its position."""
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,21 +9,25 @@ from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.states import FIRST_INDEXED_HOLDER, IN_QUEUE, TRANSITIONS, Event, Position
 from peerbus.actors.store import marks
 from peerbus.actors.store.database import Database
-from peerbus.actors.store.host_store import Store
+from peerbus.actors.store.host_store import Progressed, Store
 from peerbus.actors.store.schema import HAS_OWN_ID, IS_HELD
 
 # In the order of `Envelope`'s fields. The position is read as one number, which finds it in `_POSITIONS`.
 _COLUMNS = """(state << 16) + (holder << 8) + outcome, seq, id, target, target_id, sender, sender_id, kind, lane, place,
-    chain, sent_at, {body}, status, answered_in, partner, reason, turn, taker, unchecked"""
-WHOLE = f"SELECT {_COLUMNS.format(body='body')} FROM messages"
-WITHOUT_BODY = f"SELECT {_COLUMNS.format(body=repr(''))} FROM messages"  # for mail that is only to be moved
+    chain, sent_at, {body}, status, answered_in, partner, reason, turn, taker, unchecked, {data},
+    expires_at"""
+WHOLE = f"SELECT {_COLUMNS.format(body='body', data='data')} FROM messages"
+WITHOUT_BODY = (
+    f"SELECT {_COLUMNS.format(body=repr(''), data='NULL')} FROM messages"  # for mail that is only to be moved
+)
 
 _POSITIONS = {each.state << 16 | each.holder << 8 | each.outcome: each for each in states.RECEIPTS}
 _DAMAGED = Position(-1)
 
 _INSERT = """INSERT INTO messages (seq, state, holder, outcome, id, target, target_id, sender, sender_id, kind, lane,
     place, chain, sent_at, moved_at, status, answered_in, partner, reason, turn, taker, unchecked, rate_number,
-    replaced, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?14, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+    replaced, expires_at, data, body)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?14, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _UPDATE = """UPDATE messages SET state = ?, holder = ?, outcome = ?, partner = ?, reason = ?, turn = ?, taker = ?,
     moved_at = coalesce(?, moved_at) WHERE seq = ?"""
 
@@ -66,9 +69,10 @@ def next_seq(db: Store) -> int:
     return db.last_seq
 
 
-def keep_last_seq(db: Database) -> None:
-    """Call it before removing rows. A reader that follows `seq` would miss a message that took a removed one's."""
-    marks.put(db, marks.LAST_SEQ, max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ)))
+def keep_last_seq(db: Database, taken: int = 0) -> None:
+    """Call it before removing rows, or with a number that was `taken` for no row. None may be given out twice."""
+    newest = db.value("SELECT max(seq) FROM messages") or 0
+    marks.put(db, marks.LAST_SEQ, max(newest, taken, marks.get(db, marks.LAST_SEQ)))
 
 
 def move(db: Store, envelope: Envelope, event: Event) -> None:
@@ -81,9 +85,10 @@ def move(db: Store, envelope: Envelope, event: Event) -> None:
     if not envelope.is_stored:
         insert(db, envelope)
         return
-    moved_at = None
+    if envelope.seq in db.watched:
+        db.news.append(Progressed(envelope.seq))
+    moved_at = db.now() if before is IN_QUEUE or after is IN_QUEUE or before is states.NOT_DUE else None
     if before is IN_QUEUE or after is IN_QUEUE:
-        moved_at = time.time()
         _count(db, envelope, 1 if after is IN_QUEUE else -1)
     db.run(
         _UPDATE,
@@ -101,6 +106,18 @@ def move(db: Store, envelope: Envelope, event: Event) -> None:
     )
 
 
+def requeue(db: Store, envelope: Envelope, event: Event) -> None:
+    """`move` into the queue after a long time outside, so that a peer's permission is checked again."""
+    envelope.unchecked = envelope.kind != "answer" and envelope.sender not in (0, envelope.target)
+    move(db, envelope, event)
+    sql = "UPDATE messages SET place = ?, unchecked = ?, expires_at = ? WHERE seq = ?"
+    db.run(sql, (envelope.place, envelope.unchecked, envelope.expires_at, envelope.seq))
+
+
+def keep_for_ever(db: Database, envelope: Envelope) -> None:
+    db.run("UPDATE messages SET expires_at = NULL WHERE seq = ?", (envelope.seq,))
+
+
 def move_all(db: Store, seqs: Iterable[int], before: Position, event: Event) -> None:
     """`move` without reading, for those of the messages that are at `before`. Neither position may be the queue."""
     db.run_many(
@@ -116,7 +133,7 @@ def insert(db: Store, e: Envelope) -> None:
     db.run(_INSERT, (
         e.seq, state, holder, outcome, e.id, e.target, e.target_id, e.sender, e.sender_id, e.kind, e.lane,
         e.place, e.chain, e.sent_at, e.status, e.answered_in, e.partner, e.reason, e.turn, e.taker, e.unchecked,
-        e.rate_number, e.replaced, e.body,
+        e.rate_number, e.replaced, e.expires_at, e.data, e.body,
     ))
     # fmt: on
     e.is_stored = True

@@ -8,10 +8,12 @@ from peerbus.actors.store import (
     hosts,
     loads,
     messages,
+    pools,
     queues,
     retention,
     sessions,
     taken_log,
+    timers,
     turn_rows,
     turns,
     waits,
@@ -32,6 +34,8 @@ def leave(db: Store) -> None:
     """This host is closing. A turn that it cuts off does not count as a crash."""
     hosts.remove(db, db.host)
     waits.end_all(db, db.host)
+    for pool in pools.of_host(db, db.host):
+        pools.leave(db, pool, db.host, company=None)
     for session in sessions.owned_by(db, db.host):
         disown(db, session, company=None)
 
@@ -42,13 +46,19 @@ def reap(db: Store, host: HostRow) -> None:
     owned = sessions.owned_by(db, host.name)
     # A turn that was waiting on the bus ran no code, so it is no company. It still counts the crash.
     running = {
-        s.serial for s in owned if not s.external and _runs_turn(db, s, host) and not waits.any_for(db, s.serial)
+        s.serial
+        for s in owned
+        if not (s.external or s.pool) and _runs_turn(db, s, host) and not waits.any_for(db, s.serial)
     }
-    company = len(running) + loads.count(db, host.name)
+    pooled = pools.of_host(db, host.name)
+    workers = sum(turn.host == host.name for pool in pooled for turn in turn_rows.open_turns(db, pool))
+    company = len(running) + workers + loads.count(db, host.name)
     loads.cut_off(db, host.name, company)
     returned = taken_log.read(db.home, host.slot)
     waits.confirm_answers(db, [wait for wait in waits.of_host(db, host.name) if wait.id in returned])
     waits.end_all(db, host.name)
+    for pool in pooled:
+        pools.leave(db, pool, host.name, company=company)
     for session in owned:
         disown(db, session, company=company + (session.serial not in running))
     db.news.append(Reaped(host.name, host.slot))
@@ -87,7 +97,7 @@ def disown(db: Store, session: SessionRow, *, company: int | None) -> None:
     if session.external:
         client_turns.cut_off(db, session)
     for turn in turn_rows.open_turns(db, session.serial):
-        if turn.host is not None:
+        if turn.host is not None and not session.pool:  # the turns of a pool go with the hosts that run them
             turns.cut_off(db, turn, company=company)
     if waits.any_for(db, session.serial):  # with no owner to check it, a wait may take this mail as it is
         waits.offer_unblocked(db, sessions.get(db, session.serial) or session, queues.unchecked(db, session.serial))
@@ -102,5 +112,9 @@ def delete(db: Store, session: SessionRow) -> None:
         else:
             answers.discard(db, [envelope], why)
     turns.cancel(db, session, why)
+    timed = timers.for_target(db, session.serial)
+    found = (messages.by_seq(db, seq, messages.WITHOUT_BODY) for seq in timed)
+    answers.discard(db, [envelope for envelope in found if envelope and envelope.position is states.NOT_DUE], why)
+    timers.remove(db, timed)
     retention.begin_erasure(db, session.serial)
     sessions.remove(db, session.serial)

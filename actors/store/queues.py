@@ -1,5 +1,7 @@
 """Reading a session's queue: what a turn or a wait would take next."""
 
+import itertools
+
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import CONTINUATION, FOLLOWUP, NOTE, STEER
@@ -13,16 +15,23 @@ from peerbus.actors.store.schema import ASKS, IS_QUEUED
 MAX_SHARE_MESSAGES = 100
 MAX_SHARE_BYTES = 64 << 10
 
+# Expired mail is passed over even before the alarm has dropped it.
+_FRESH = "(expires_at IS NULL OR expires_at > now())"
 _OF_SESSION = f"INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}"
 _NEXT_WAKING = f"""{WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {FOLLOWUP}) AND {ASKS} = 0
+    AND {_FRESH}
     UNION ALL {WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {FOLLOWUP}) AND {ASKS} = 1
     ORDER BY lane, place LIMIT 1"""
-_SIZES_IN_LANE = f"""SELECT seq, octet_length(body) FROM messages {_OF_SESSION} AND lane = ?2 AND {ASKS} = 0
-    ORDER BY place LIMIT {MAX_SHARE_MESSAGES}"""
+_SIZES_IN_LANE = f"""SELECT seq, octet_length(body) + coalesce(octet_length(data), 0)
+    FROM messages {_OF_SESSION} AND lane = ?2 AND {ASKS} = 0
+    AND {_FRESH} ORDER BY place LIMIT {MAX_SHARE_MESSAGES}"""
+_FOLLOWUPS = f"""{WHOLE} {_OF_SESSION} AND lane = {FOLLOWUP} AND {ASKS} = 0 AND {_FRESH} AND place < coalesce(
+    (SELECT min(place) FROM messages {_OF_SESSION} AND lane = {FOLLOWUP} AND {ASKS} = 1), 1e19)
+    ORDER BY place LIMIT ?2"""
 
 # What a wait may take. ?2 says whether that includes questions and notices, and ?3 whether the session has an owner.
 # Then nothing is taken from a sender with mail that the owner has yet to check, or that mail would be overtaken.
-_TAKEABLE = f"""(?2 OR kind IN ('message', 'answer')) AND NOT (?3 AND EXISTS (
+_TAKEABLE = f"""{_FRESH} AND (?2 OR kind IN ('message', 'answer')) AND NOT (?3 AND EXISTS (
     SELECT 1 FROM messages earlier INDEXED BY unchecked_mail
     WHERE target = ?1 AND sender = messages.sender AND {IS_QUEUED} AND unchecked))"""
 _KINDS = (f"{ASKS} = 0", f"?2 AND {ASKS} = 1")
@@ -46,8 +55,8 @@ def has_mail_in(db: Database, session: int, lane: int) -> bool:
     return db.one(f"SELECT 1 FROM messages {_OF_SESSION} AND lane = ?2 LIMIT 1", (session, lane)) is not None
 
 
-def for_turn(db: Store, session: int) -> list[Envelope]:
-    """The mail of the next turn, with the message that starts it first: one followup, or steers; and notes."""
+def for_turn(db: Store, session: int, batch: int = 1) -> list[Envelope]:
+    """The mail of the next turn, with the message that starts it first: followups or steers, and notes."""
     summary = summaries.of_session(db, session)
     mail = messages.select(db, _NEXT_WAKING, (session,)) if summary.has_waking_mail else []
     if not mail:
@@ -55,6 +64,9 @@ def for_turn(db: Store, session: int) -> list[Envelope]:
         return mail
     if mail[0].lane == STEER:
         mail = share(db, session, STEER)
+    elif batch > 1 and mail[0].kind == "message":  # up to the first question or answer, which keeps its place
+        followups = messages.select(db, _FOLLOWUPS, (session, batch))
+        mail = list(itertools.takewhile(lambda envelope: envelope.kind == "message", followups))
     if not summary.has_notes:
         return mail
     notes = share(db, session, NOTE)

@@ -1,6 +1,8 @@
 """What became of a message."""
 
 from peerbus.actors.domain import failures, ids, states
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Who
 from peerbus.actors.domain.records import Receipt
 from peerbus.actors.store import messages, sessions
@@ -21,7 +23,7 @@ def receipt(db: Database, reader: Who, id: int) -> Receipt:
         return Receipt("unknown")
     sql = "SELECT moved_at, iif(?, body, NULL) FROM messages WHERE seq = ?"
     moved_at, text = db.one(sql, (is_receiver, envelope.seq)) or (None, None)
-    settled_at = None if status == "queued" else moved_at
+    settled_at = None if status in ("scheduled", "queued") else moved_at
     return Receipt(
         status=status,
         target=envelope.target_id,
@@ -41,3 +43,16 @@ def is_apps_input(db: Database, app: str | None, id: int) -> bool:
     prompt = None if app is None else messages.by_id(db, ids.question_of(id), WITHOUT_BODY)
     target = None if prompt is None else sessions.by_serial(db, prompt.target)
     return target is None or target.app in (None, app)
+
+
+def sent_by(db: Database, app: str | None, who: Who, id: int) -> Envelope:
+    """A message that `who` may watch or change. For the application, that is any to one of its sessions."""
+    envelope = messages.by_id(db, id, WITHOUT_BODY)
+    if envelope is not None and not who.serial:
+        target = sessions.by_serial(db, envelope.target)
+        if app is None or (envelope.sender == 0 if target is None else target.app in (None, app)):
+            return envelope
+    elif envelope is not None and envelope.sender == who.serial and envelope.kind != "answer":
+        return envelope
+    whose = "you have sent no" if who.serial else "this application has no"
+    raise BusError("unknown-message", f"{whose} message with that id, or retention has removed it")

@@ -1,7 +1,7 @@
 """Removing old mail, and the text of a deleted session's. Both go through the messages in short steps."""
 
 from peerbus.actors.domain.states import DONE
-from peerbus.actors.store import marks, messages
+from peerbus.actors.store import marks, messages, timers
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 
@@ -59,8 +59,9 @@ def _remove(db: Store, seqs: list[int]) -> None:
     if seqs:
         messages.keep_last_seq(db)
         db.pairs.clear()  # a pair whose mail is gone numbers anew
-        for sql in ("DELETE FROM messages WHERE seq = ?", "DELETE FROM keys WHERE message = ?"):
-            db.run_many(sql, [(seq,) for seq in seqs])
+        for table, column in (("messages", "seq"), ("keys", "message"), ("events", "message")):
+            db.run_many(f"DELETE FROM {table} WHERE {column} = ?", [(seq,) for seq in seqs])
+        timers.remove(db, seqs)
 
 
 def begin_erasure(db: Store, session: int) -> None:
@@ -85,7 +86,8 @@ def erase(db: Store) -> bool:
         span = (session, after, min(last, first + _ERASE_STEP))
         where = "target = ? AND seq > ? AND seq <= ?"
         _remove(db, [seq for (seq,) in db.all(f"SELECT seq FROM messages WHERE {where} AND kind = 'answer'", span)])
-        db.run(f"UPDATE messages SET body = '' WHERE {where}", span)
+        db.run(f"DELETE FROM events WHERE message IN (SELECT seq FROM messages WHERE {where})", span)
+        db.run(f"UPDATE messages SET body = '', data = NULL WHERE {where}", span)
         db.run("UPDATE erasures SET after = ?3 WHERE session = ?1 AND after = ?2", span)
         db.run("DELETE FROM erasures WHERE after >= last")
     return is_erasing(db)

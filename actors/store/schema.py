@@ -13,8 +13,10 @@ IS_HELD: Final = f"holder >= {states.FIRST_INDEXED_HOLDER}"
 HAS_OWN_ID: Final = "kind != 'answer'"  # an answer is found through its question
 ASKS: Final = "(kind = 'question')"  # an agent's wait must get past any number of these
 IS_CUT_OFF: Final = "open AND host IS NULL"
+IS_FAILED: Final = f"outcome = {states.FAILED.outcome}"
 
-TURN_COLUMNS: Final = "row, session, number, open, host, lead, attempt, crashes, company, chain, due_at, reason"
+TURN_COLUMNS: Final = """row, session, number, open, host, lead, attempt, crashes, company, chain, due_at, reason,
+    pause, retries, step_bytes"""
 
 TABLES: Final = f"""
 CREATE TABLE hosts (
@@ -29,7 +31,7 @@ CREATE TABLE sessions (
     subagent INTEGER NOT NULL DEFAULT 0, archived INTEGER NOT NULL DEFAULT 0,
     owner TEXT, pinned INTEGER NOT NULL DEFAULT 0, -- it was opened, and so is not released when idle
     restarting INTEGER NOT NULL DEFAULT 0, external INTEGER NOT NULL DEFAULT 0,
-    after_seq INTEGER NOT NULL DEFAULT 0 -- all of its mail is newer than this
+    pool INTEGER NOT NULL DEFAULT 0, after_seq INTEGER NOT NULL DEFAULT 0 -- all of its mail is newer than this
 );
 CREATE INDEX owned ON sessions (id, owner) WHERE owner IS NOT NULL;
 CREATE INDEX by_title ON sessions (folded_title, id) WHERE folded_title IS NOT NULL;
@@ -53,8 +55,8 @@ CREATE TABLE messages (
     kind TEXT NOT NULL, lane INTEGER NOT NULL, place INTEGER NOT NULL, chain INTEGER NOT NULL,
     sent_at REAL NOT NULL, moved_at REAL NOT NULL, -- when it last entered or left the queue
     status TEXT, answered_in INTEGER, partner INTEGER, reason TEXT, turn INTEGER, taker INTEGER,
-    unchecked INTEGER NOT NULL, rate_number INTEGER, replaced INTEGER,
-    body TEXT NOT NULL
+    unchecked INTEGER NOT NULL, rate_number INTEGER, replaced INTEGER, expires_at REAL,
+    data BLOB, body TEXT NOT NULL
 );
 CREATE UNIQUE INDEX by_id ON messages (id) WHERE {HAS_OWN_ID};
 CREATE INDEX queue ON messages (target, lane, {ASKS}, place) WHERE {IS_QUEUED};
@@ -62,12 +64,30 @@ CREATE INDEX queue_by_sender ON messages (target, sender_id, {ASKS}, place, send
 CREATE INDEX unchecked_mail ON messages (target, sender) WHERE {IS_QUEUED} AND unchecked;
 CREATE INDEX held ON messages (target, turn) WHERE {IS_HELD};
 CREATE INDEX rate_window ON messages (target, sender, rate_number) WHERE rate_number IS NOT NULL;
+CREATE INDEX failed_mail ON messages (seq) WHERE {IS_FAILED};
 
--- Idempotency keys, with what a repeat of the send returns.
+-- When a message becomes due, or else expires.
+CREATE TABLE timers (message INTEGER PRIMARY KEY, target INTEGER NOT NULL, due_at REAL NOT NULL);
+CREATE INDEX timers_by_time ON timers (due_at);
+CREATE INDEX timers_by_target ON timers (target);
+-- See `ScheduleRow`.
+CREATE TABLE schedules (
+    app TEXT NOT NULL, name TEXT NOT NULL, target INTEGER NOT NULL, cron TEXT NOT NULL, tz TEXT NOT NULL,
+    due_at REAL NOT NULL, data BLOB, body TEXT NOT NULL, UNIQUE (app, name)
+);
+CREATE INDEX schedules_by_time ON schedules (due_at);
+-- For a message's watchers.
+CREATE TABLE events (
+    message INTEGER NOT NULL, number INTEGER NOT NULL, kind TEXT NOT NULL, attempt INTEGER NOT NULL, at REAL NOT NULL,
+    data BLOB, text TEXT NOT NULL, UNIQUE (message, number)
+);
+
+-- Idempotency keys, with what a repeat of the send returns. All that a turn sends has one.
 CREATE TABLE keys (
     message INTEGER PRIMARY KEY, target INTEGER NOT NULL, sender INTEGER NOT NULL, key TEXT NOT NULL,
-    target_state TEXT NOT NULL, pending INTEGER NOT NULL, note TEXT, UNIQUE (target, sender, key)
+    target_state TEXT NOT NULL, pending INTEGER NOT NULL, note TEXT, turn INTEGER, UNIQUE (target, sender, key)
 );
+CREATE INDEX sent_by_turn ON keys (sender, turn) WHERE turn IS NOT NULL;
 -- Who has ever written to whom.
 CREATE TABLE correspondents (target INTEGER, sender INTEGER, PRIMARY KEY (target, sender)) WITHOUT ROWID;
 CREATE INDEX written_by ON correspondents (sender);
@@ -76,10 +96,18 @@ CREATE INDEX written_by ON correspondents (sender);
 CREATE TABLE turns (
     row INTEGER PRIMARY KEY, session INTEGER NOT NULL, number INTEGER NOT NULL, open INTEGER NOT NULL,
     host TEXT, lead INTEGER, attempt INTEGER NOT NULL, crashes INTEGER NOT NULL, company INTEGER NOT NULL,
-    chain INTEGER NOT NULL, due_at REAL, reason TEXT, began_at REAL NOT NULL
+    chain INTEGER NOT NULL, due_at REAL, reason TEXT, began_at REAL NOT NULL,
+    pause REAL NOT NULL DEFAULT 0, retries INTEGER NOT NULL DEFAULT 0, step_bytes INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX turns_of ON turns (session);
 CREATE INDEX cut_off_turns ON turns (session) WHERE {IS_CUT_OFF};
+CREATE TABLE steps (
+    session INTEGER NOT NULL, turn INTEGER NOT NULL, name TEXT NOT NULL, nth INTEGER NOT NULL, result BLOB,
+    UNIQUE (session, turn, name, nth)
+);
+
+-- The hosts that work for each pool, and with how many workers.
+CREATE TABLE pool_hosts (session INTEGER, host TEXT, size INTEGER NOT NULL, PRIMARY KEY (session, host)) WITHOUT ROWID;
 
 -- Sessions whose factory is running, or was when its process died.
 CREATE TABLE loads (session INTEGER PRIMARY KEY, host TEXT, crashes INTEGER NOT NULL, company INTEGER NOT NULL);

@@ -71,13 +71,13 @@ def save(db: Store, id: str, app: str | None, details: Details) -> SessionRow:
         db.run("INSERT INTO sessions (id, app, after_seq) SELECT ?, ?, coalesce(max(seq), 0) FROM messages", (id, app))
         serial = db.last_row()
     if any(value is not None for value in details):
-        agent, title, cwd, subagent, settings, external = details
+        agent, title, cwd, subagent, settings, external, pool = details
         db.run(
             """UPDATE sessions SET app = ?, agent = coalesce(?, agent), title = coalesce(?, title),
                 folded_title = coalesce(?, folded_title), cwd = coalesce(?, cwd),
-                subagent = coalesce(?, subagent), external = coalesce(?, external)
+                subagent = coalesce(?, subagent), external = coalesce(?, external), pool = coalesce(?, pool)
             WHERE serial = ?""",
-            (app, agent, title, title and fold(title), cwd, subagent, external, serial),
+            (app, agent, title, title and fold(title), cwd, subagent, external, pool, serial),
         )
         if settings is not None:
             put(db, serial, "settings", settings)
@@ -125,6 +125,8 @@ def remove(db: Store, session: int) -> None:
         ("correspondents", "sender"),
         ("turns", "session"),
         ("loads", "session"),
+        ("pool_hosts", "session"),
+        ("schedules", "target"),
         ("restarts", "session"),
         ("session_data", "session"),
         ("sessions", "serial"),

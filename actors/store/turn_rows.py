@@ -1,6 +1,5 @@
 """Rows of the table of turns."""
 
-import time
 from collections.abc import Collection
 
 from peerbus.actors.domain import chains
@@ -13,9 +12,10 @@ from peerbus.actors.store.host_store import Store, Summary
 from peerbus.actors.store.schema import IS_CUT_OFF, TURN_COLUMNS
 
 _SELECT = f"SELECT {TURN_COLUMNS} FROM turns"
-_BEGIN = "INSERT INTO turns VALUES (?1, ?2, ?3, 1, ?4, ?5, 1, 0, 1, ?6, NULL, NULL, ?7)"
+_BEGIN = "INSERT INTO turns VALUES (?1, ?2, ?3, 1, ?4, ?5, 1, 0, 1, ?6, NULL, NULL, ?7, 0, 0, 0)"
 _BEGIN_IN_FREE_ROW = """UPDATE turns SET number = ?3, open = 1, host = ?4, lead = ?5, attempt = 1, crashes = 0,
-    company = 1, chain = ?6, due_at = NULL, reason = NULL, began_at = ?7 WHERE row = ?1"""
+    company = 1, chain = ?6, due_at = NULL, reason = NULL, began_at = ?7, retries = 0, step_bytes = 0
+    WHERE row = ?1"""
 
 
 def open_turns(db: Database, session: int) -> list[TurnRow]:
@@ -29,7 +29,7 @@ def open_turn(db: Database, session: int, number: int = RUNNING_TURN) -> TurnRow
 
 def begin(db: Store, session: int, summary: Summary, number: int, lead: int | None, chain: int) -> TurnRow:
     row = summary.free_rows.pop() if summary.free_rows else None
-    db.run(_BEGIN if row is None else _BEGIN_IN_FREE_ROW, (row, session, number, db.host, lead, chain, time.time()))
+    db.run(_BEGIN if row is None else _BEGIN_IN_FREE_ROW, (row, session, number, db.host, lead, chain, db.now()))
     turn = TurnRow(row or db.last_row(), session, number, True, db.host, lead, 1, 0, 1, chain)
     summary.open_turns.append(turn)
     summary.last_turn = number
@@ -39,8 +39,8 @@ def begin(db: Store, session: int, summary: Summary, number: int, lead: int | No
 def update(db: Store, turn: TurnRow) -> None:
     db.summaries.pop(turn.session, None)
     db.run(
-        """UPDATE turns SET host = ?, lead = ?, attempt = ?, crashes = ?, company = ?, chain = ?, due_at = ?, reason = ?
-        WHERE row = ?""",
+        """UPDATE turns SET host = ?, lead = ?, attempt = ?, crashes = ?, company = ?, chain = ?, due_at = ?,
+        reason = ?, pause = ?, retries = ?, step_bytes = ? WHERE row = ?""",
         (
             turn.host,
             turn.lead,
@@ -50,6 +50,9 @@ def update(db: Store, turn: TurnRow) -> None:
             turn.chain,
             turn.due_at,
             turn.reason,
+            turn.pause,
+            turn.retries,
+            turn.step_bytes,
             turn.row,
         ),
     )

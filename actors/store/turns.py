@@ -1,12 +1,14 @@
 """The steps of a turn, whichever runner has it: begin, steer, finish, be cut off, and run again."""
 
+from collections.abc import Collection
+
 from peerbus.actors.domain import chains, states
 from peerbus.actors.domain.attempt import TurnRow, Verdict, failure
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import CONTINUATION
 from peerbus.actors.domain.states import TurnEnd
-from peerbus.actors.store import answers, messages, queues, summaries, turn_rows, waits
+from peerbus.actors.store import answers, events, messages, queues, steps, summaries, turn_rows, waits
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.messages import WHOLE, WITHOUT_BODY
@@ -73,14 +75,18 @@ def mail_of(db: Database, turn: TurnRow, *, bodies: bool = False) -> list[Envelo
     return messages.select(db, _WHOLE_MAIL if bodies else _MAIL_WITHOUT_BODIES, (turn.lead, turn.session, turn.number))
 
 
-def finish(db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict: Verdict) -> bool:
-    """End a turn and answer its question. False if it had ended already.
+def finish(
+    db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict: Verdict, *, defers: bool = False
+) -> bool:
+    """End a turn and answer its question, unless it `defers` that. False if it had ended already.
 
     If the turn asked for a restart, its question passes to the continuation.
     """
     known = turn_rows.close(db, turn)
     if known is None:
         return False
+    if known.step_bytes:
+        steps.forget(db, known)
     mail = mail_of(db, known) if known.sole_mail is None else [known.sole_mail]
     continues = session.restarting and end != "cancel" and _continues_after_restart(db, turn)
     # A client's turn can take several questions with waits. One text must not go to several askers.
@@ -90,11 +96,31 @@ def finish(db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict:
             unanswered = several_owed and verdict.status == "answered"
             why = "the turn took several questions, and did not reply to this one"
             answers.settle(db, envelope, end, failure(why) if unanswered else verdict)
+        elif defers and envelope.kind == "question" and envelope.partner is None:
+            envelope.turn = None
+            messages.move(db, envelope, "owe")
         elif continues and envelope.kind == "question" and envelope.partner is None:
             messages.move(db, envelope, "pass to restart")
         else:
             close(db, envelope, end, verdict)
     return True
+
+
+def finish_for_some(
+    db: Store, session: SessionRow, turn: TurnRow, end: TurnEnd, verdict: Verdict, seqs: Collection[int]
+) -> None:
+    """Like `finish`, where only these messages share the turn's end. Its other mail goes back to the queue."""
+    stored = turn_rows.open_turn(db, session.serial, turn.number)
+    if stored is None or stored.attempt != turn.attempt:
+        return
+    for envelope in mail_of(db, stored):
+        is_answered = envelope.kind == "question" and envelope.partner is not None
+        if envelope.seq not in seqs and not is_answered and envelope.kind != "notice":
+            if envelope.seq == stored.lead:
+                stored.lead = None
+            waits.give_back(db, envelope)
+    turn_rows.update(db, stored)
+    finish(db, session, stored, end, verdict)
 
 
 def close(db: Store, envelope: Envelope, end: TurnEnd, verdict: Verdict) -> None:
@@ -128,9 +154,11 @@ def rewind(db: Store, turn: TurnRow) -> list[Envelope]:
     return began_with
 
 
-def run_again(db: Store, turn: TurnRow) -> None:
+def run_again(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
     turn.host, turn.attempt, turn.due_at, turn.reason = db.host, turn.attempt + 1, None, None
     turn_rows.update(db, turn)
+    for envelope in mail:
+        events.add(db, envelope.seq, "attempt", turn.attempt)
 
 
 def cancel(db: Store, session: SessionRow, why: str) -> None:

@@ -71,6 +71,12 @@ def remove(db: Store, wait: WaitRow) -> None:
     db.run(_REMOVE, (wait.session, wait.question, wait.sender_id, wait.id))
 
 
+def drop_for_answer(db: Store, question: Envelope) -> None:
+    """For waiters that are about to be cancelled, and so must not be given it."""
+    db.asks.pop(question.id, None)
+    db.run(f"DELETE FROM waits WHERE session = ? AND question = ? AND {_UNSERVED}", (question.sender, question.id))
+
+
 def any_for(db: Database, session: int) -> bool:
     return db.one("SELECT 1 FROM waits WHERE session = ? LIMIT 1", (session,)) is not None
 
@@ -166,7 +172,7 @@ def hand(db: Store, wait: WaitRow, envelope: Envelope) -> None:
         add(db, wait)
         if takes:
             messages.move(db, envelope, "enter block" if is_ours else "reserve for wait")
-    if not envelope.body:  # it was read only to be moved
+    if not (envelope.body or envelope.data):  # it was read only to be moved
         envelope = messages.by_seq(db, envelope.seq) or envelope
     db.news.append(Handed(wait, envelope))
 
@@ -225,9 +231,15 @@ def undo_take(db: Store, wait: int, seq: int) -> None:
             give_back(db, envelope)
 
 
+def queues_answers(db: Store, answer: Envelope) -> bool:
+    """The application has no queue, and no worker of a pool could use another's answer. They read one by its id."""
+    asker = sessions.get(db, answer.target) if answer.target else None
+    return asker is not None and not asker.pool
+
+
 def give_back(db: Store, envelope: Envelope) -> None:
     """Return a message to its old place in the queue."""
-    if sessions.get(db, envelope.target) is None:  # the application has no queue: it reads an answer by its id
+    if sessions.get(db, envelope.target) is None or (envelope.kind == "answer" and not queues_answers(db, envelope)):
         if envelope.position is not states.RECEIVED:
             messages.move(db, envelope, "receive")
         return

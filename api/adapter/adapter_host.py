@@ -13,7 +13,7 @@ from peerbus.actors.domain import checks
 from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.actors.store.listing import Listing
 from peerbus.host import Host, Path, details, hosting
-from peerbus.runners.registry import Agent
+from peerbus.runners.policy import Agent
 from peerbus.supervision import Child, Supervisor, SupervisorRef
 
 __all__ = ["AdapterHost", "Entry", "ForeignHost", "configured_settings", "open_adapter_host"]

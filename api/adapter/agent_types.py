@@ -2,6 +2,6 @@
 
 from peerbus.runners.function import TurnFunction
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.registry import Agent
+from peerbus.runners.policy import Agent
 
 __all__ = ["Agent", "PerSession", "TurnFunction"]

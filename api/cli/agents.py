@@ -16,7 +16,7 @@ from peerbus.cli import output
 from peerbus.green_threads import refuse_gevent
 from peerbus.runners.errors import describe
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.registry import Agent
+from peerbus.runners.policy import Agent
 
 
 def folders(home: str) -> list[str]:

@@ -3,7 +3,8 @@
 import logging
 import traceback
 
-from peerbus.actors.domain import failures
+from peerbus.actors.domain import failures, retry, times
+from peerbus.actors.domain.times import Span
 
 
 class CutOff(Exception):
@@ -25,6 +26,16 @@ class Failed(Exception):
         self.reason = reason
 
 
+class Retry(Exception):
+    """Raise this from an agent to run its turn again, `after` so many seconds or else after the usual back-off."""
+
+    __module__ = "peerbus"
+
+    def __init__(self, reason: str = "", *, after: Span | None = None) -> None:
+        super().__init__(*filter(None, [reason]))
+        self.after = None if after is None else times.seconds(after, "after", retry.LONGEST_ASKED_PAUSE)
+
+
 class _LastResort(logging.Handler):
     """Does what Python does for a program with no logging set up, which the library's `NullHandler` prevents."""
 
@@ -38,7 +49,7 @@ _log = logging.getLogger("peerbus.turns")
 _log.addHandler(_LastResort(logging.ERROR))
 
 
-def _unwrapped(error: BaseException) -> BaseException:
+def unwrapped(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
@@ -46,12 +57,12 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 def describe(error: BaseException) -> str:
     """The end of its traceback."""
-    return failures.storable("".join(traceback.format_exception_only(_unwrapped(error))).strip())
+    return failures.storable("".join(traceback.format_exception_only(unwrapped(error))).strip())
 
 
 def reason(lead: str, error: BaseException) -> str:
     """`lead` says what raised, in words by which `failures.for_peer` knows that an exception follows."""
-    error = _unwrapped(error)
+    error = unwrapped(error)
     if isinstance(error, Failed):
         return failures.storable(str(error).strip() or "the agent gave no reason")
     # Python puts a syntax error's source line ahead of its type.
@@ -60,4 +71,8 @@ def reason(lead: str, error: BaseException) -> str:
 
 
 def log(what: str, error: BaseException) -> None:
-    _log.log(logging.INFO if isinstance(_unwrapped(error), Failed) else logging.ERROR, "%s", what, exc_info=error)
+    _log.log(logging.INFO if isinstance(unwrapped(error), Failed) else logging.ERROR, "%s", what, exc_info=error)
+
+
+def log_retry(what: str, error: BaseException) -> None:
+    _log.log(logging.INFO if isinstance(unwrapped(error), Retry) else logging.WARNING, "%s", what, exc_info=error)

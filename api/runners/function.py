@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 import threading
 import weakref
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
-from peerbus.actors.domain import failures
-from peerbus.actors.domain.attempt import Attempt, Ending, Interruption
+from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying
 from peerbus.actors.domain.identity import Profile
+from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.runner import RunnerRef
 from peerbus.actors.tree import Tree
 from peerbus.actors.turn_limiter import Ticket
 from peerbus.blocking import SyncTurn
-from peerbus.caller import Caller
-from peerbus.runners import errors
+from peerbus.caller import Caller, current_turn
+from peerbus.runners import endings
 from peerbus.supervision.tasks import Cancelled, Task, ctrl_c_in, open_to_ctrl_c
+from peerbus.supervision.timers import Timer
 from peerbus.turn import Turn, TurnData
+from peerbus.validation import Validator
 
 TurnFunction = Callable[[Any], Any]
 
-current_turn: ContextVar[TurnData | None] = ContextVar("peerbus turn", default=None)
+_GRACE = 1.0  # seconds for a cancelled turn's thread to return, before its session goes on without it
+
+
+class TurnRules(NamedTuple):
+    policy: TurnPolicy
+    takes: Validator | None
+
 
 # A turn's thread may outlive its host. The next host in this process must not run the session beside it.
-_running: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
+_running: weakref.WeakValueDictionary[tuple[str, int, int], Any] = weakref.WeakValueDictionary()
 _running_guard = threading.Lock()
 
 
@@ -35,15 +42,20 @@ class FunctionRunner:
 
     _turn: TurnData | None = None
     _task: Task | None = None
+    _deadline: Timer | None = None
+    _is_overdue = False
     _closing = False
     _waiting = True  # for its predecessor to close
     closed = False
     when_closed: Callable[[], None] | None = None
 
-    def __init__(self, bus: Tree, profile: Profile, reports: RunnerRef, function: TurnFunction, is_async: bool) -> None:
+    def __init__(
+        self, bus: Tree, profile: Profile, reports: RunnerRef, rules: TurnRules, function: TurnFunction, is_async: bool
+    ) -> None:
         self.bus = bus
         self.profile = profile
         self._reports = reports
+        self._rules = rules
         self._function = function
         self._is_async = is_async
 
@@ -62,45 +74,64 @@ class FunctionRunner:
     def start(self, attempt: Attempt, ticket: Ticket) -> None:
         runtime = self.bus.runtime
         caller = Caller(self.bus, blocking=not self._is_async, ticket=ticket)
+        turn = self._turn = (Turn if self._is_async else SyncTurn)(caller, self.profile, attempt)
+        if self._rules.policy.timeout is not None:
+            self._deadline = runtime.later(self._rules.policy.timeout, self._time_out)
         if self._is_async:
-            turn = self._turn = Turn(caller, self.profile, attempt)
-            self._task = runtime.spawn_native(lambda: open_to_ctrl_c(self._call, turn), self._on_end)
-        else:
-            sync_turn = self._turn = SyncTurn(caller, self.profile, attempt)
-            self._start_thread(lambda: self._in_thread(sync_turn))
+            on_end = functools.partial(self._on_end, turn)
+            self._task = runtime.spawn_native(lambda: open_to_ctrl_c(self._call, turn), on_end)
+            return
+        try:
+            self._start_thread(lambda: self._in_thread(turn))
+        except RuntimeError as error:  # the system has no thread to spare
+            self._on_end(turn, None, error)
 
     def _call(self, turn: TurnData) -> Any:
         current_turn.set(turn)
+        if self._rules.takes is not None:
+            endings.validate(turn, self._rules.takes)
         return self._function(turn)
 
     def _start_thread(self, work: Callable[[], None]) -> None:
-        try:
-            self.bus.runtime.spawn_thread(f"peerbus {self.profile.who.id}", work)
-        except RuntimeError as error:  # the system has no thread to spare
-            self._on_end(None, error)
+        self.bus.runtime.spawn_thread(f"peerbus {self.profile.who.id}", work)
 
-    def _in_thread(self, turn: SyncTurn) -> None:
+    @property
+    def _worker(self) -> tuple[str, int, int]:
+        return self.bus.home, self.profile.who.serial, self._reports.worker
+
+    def _in_thread(self, turn: TurnData) -> None:
         with _running_guard:
-            alone = _running.setdefault((self.bus.home, self.profile.who.serial), threading.Lock())
+            alone = _running.setdefault(self._worker, threading.Lock())
         value = error = None
         with alone:
             try:
                 value = None if turn._caller.disposed else self._call(turn)
             except BaseException as raised:
                 error = raised
-        self._on_end(value, error)
+        self._on_end(turn, value, error)
 
-    def _on_end(self, value: object, error: BaseException | None) -> None:
-        self.bus.runtime.post(self._ended, value, error)
+    def _on_end(self, turn: TurnData, value: object, error: BaseException | None) -> None:
+        self.bus.runtime.post(self._ended, turn, value, error)
 
-    def _ended(self, value: object, error: BaseException | None) -> None:
-        turn, self._turn, self._task = self._turn, None, None
-        assert turn is not None
-        ending: Ending | Interruption = Interruption()
-        if self._is_async and (ctrl_c := ctrl_c_in(error)):
+    def _ended(self, turn: TurnData, value: object, error: BaseException | None) -> None:
+        if turn is not self._turn:  # its thread was left behind
+            return
+        self._turn = self._task = None
+        if self._deadline is not None:
+            self._deadline.cancel()
+        ending: Ending | Interruption | Retrying
+        if error is not None and self._is_async and (ctrl_c := ctrl_c_in(error)):
             self._interrupt_program(ctrl_c)
-        elif not turn._caller.disposed and not isinstance(error, Cancelled):
-            ending = self._ending(turn, value, error)
+            ending = Interruption()
+        elif self._is_overdue:
+            late = TimeoutError(f"it took more than its timeout of {self._rules.policy.timeout:g} s")
+            self._is_overdue, ending = False, endings.of_error(turn, late, self._rules.policy)
+        elif turn._caller.disposed or isinstance(error, Cancelled):
+            ending = Interruption()
+        else:
+            ending = (
+                endings.of_value(turn, value) if error is None else endings.of_error(turn, error, self._rules.policy)
+            )
         self._reports.ended_turn(ending)
         if self._closing:
             self._wind_down()
@@ -110,34 +141,44 @@ class FunctionRunner:
         self.bus.host.paused = True
         self.bus.runtime.interrupt(ctrl_c)
 
-    def _ending(self, turn: TurnData, value: object, error: BaseException | None) -> Ending | Interruption:
-        if error is None and (value is None or isinstance(value, str)):
-            return Ending(value, None, turn._saved)
-        if isinstance(error, errors.CutOff):
-            return Interruption(failures.storable(str(error)))
-        if inspect.iscoroutine(value):
-            value.close()
-            error = TypeError("the agent returned a coroutine; make it an `async def`, and await that")
-        if error is None:
-            return Ending(None, None, turn._saved, type(value).__name__)
-        errors.log(f"turn {turn.number} of {self.profile.who.id} failed", error)
-        return Ending(None, errors.reason(failures.TURN_RAISED, error), turn._saved)
+    def _time_out(self) -> None:
+        turn = self._turn
+        if turn is not None and not turn._caller.disposed:
+            self._is_overdue = True
+            self._stop_turn()
+            if not self._is_async:
+                self._leave_thread_behind(turn)
 
     def cancel(self) -> None:
+        turn = self._turn
+        if turn is not None and not self._is_async and not turn._caller.disposed:
+            self.bus.runtime.later(_GRACE, lambda: None if self._closing else self._leave_thread_behind(turn))
+        self._stop_turn()
+
+    def _stop_turn(self) -> None:
         if self._turn is not None and not self._turn._caller.disposed:
             self._turn._caller.dispose()
             if self._task is not None:
                 self._task.cancel()
 
+    def _leave_thread_behind(self, turn: TurnData) -> None:
+        """Its handles are dead, so it can do nothing more on the bus."""
+        if turn is self._turn:
+            with _running_guard:
+                _running.pop(self._worker, None)
+            self._ended(turn, None, None)
+
     def close(self) -> None:
         if not self._closing:
             self._closing = True
-            self.cancel()
+            self._stop_turn()
             if self._turn is None and not self._waiting:
                 self._wind_down()
 
     def _wind_down(self) -> None:
         """Called once no turn is running any more."""
+        if self.closed:
+            return
         self.closed = True
         self._reports.closed()
         if self.when_closed is not None:

@@ -19,7 +19,7 @@ from peerbus.actors.tree import Tree
 from peerbus.blocking import SyncSession
 from peerbus.caller import Caller
 from peerbus.runners import errors
-from peerbus.runners.function import FunctionRunner, TurnFunction
+from peerbus.runners.function import FunctionRunner, TurnFunction, TurnRules
 from peerbus.session import Session
 from peerbus.supervision import Reply
 from peerbus.supervision.supervisor import is_async
@@ -57,7 +57,7 @@ class _EitherSession:
         self._sync = SyncSession(Session(self.callers[1], profile, 0))
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("send", "ask", "wait", "call_tool"):
+        if name in ("send", "broadcast", "ask", "wait", "receive", "watch", "call_tool"):
             self._on_call()
         return getattr(self._async if threading.get_ident() == self._thread else self._sync, name)
 
@@ -65,11 +65,12 @@ class _EitherSession:
 class PerSessionRunner(FunctionRunner):
     _holding = False  # the context manager's task or thread is alive
     _entered = False
+    _left_behind = False
     _holder: Task | None = None
     _jobs: queue.SimpleQueue[Callable[[], None] | None] | None = None
 
-    def __init__(self, bus: Tree, profile: Profile, reports: RunnerRef, factory: Factory) -> None:
-        super().__init__(bus, profile, reports, factory, is_async=True)
+    def __init__(self, bus: Tree, profile: Profile, reports: RunnerRef, rules: TurnRules, factory: Factory) -> None:
+        super().__init__(bus, profile, reports, rules, factory, is_async=True)
         self._factory = factory
         self._session = _EitherSession(bus, profile, self._calling)
         self._let_go: Reply[None] = Reply()
@@ -151,19 +152,28 @@ class PerSessionRunner(FunctionRunner):
         elif self._turn is None:
             self._wind_down()
 
-    def cancel(self) -> None:
+    def _stop_turn(self) -> None:
         if self._turn is not None and not self._is_async:  # its thread may be using the factory's handle
             self._session.callers[1].dispose()
-        super().cancel()
+        super()._stop_turn()
+
+    def _leave_thread_behind(self, turn: TurnData) -> None:
+        """The factory's resources are still in that thread's hands, so the session gets new ones."""
+        if turn is self._turn:
+            self._closing = self._left_behind = True
+            self._reports.is_loaded = False
+            super()._leave_thread_behind(turn)
+            if self._jobs is not None:
+                super()._wind_down()
 
     def abort(self) -> None:
         """Cancel an async factory that takes too long to leave."""
         if self._holder is not None:
             self._holder.cancel()
 
-    def _ended(self, value: object, error: BaseException | None) -> None:
-        self._session.callers[1].disposed = not self._holding
-        super()._ended(value, error)
+    def _ended(self, turn: TurnData, value: object, error: BaseException | None) -> None:
+        self._session.callers[1].disposed = self._left_behind or not self._holding
+        super()._ended(turn, value, error)
 
     def _wind_down(self) -> None:
         if not self._holding:

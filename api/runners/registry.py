@@ -9,13 +9,13 @@ import trio
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.identity import Profile
+from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.runner import RunnerRef
 from peerbus.actors.tree import Tree
-from peerbus.runners.function import FunctionRunner, TurnFunction
+from peerbus.runners.function import FunctionRunner
 from peerbus.runners.per_session import PerSession, PerSessionRunner
+from peerbus.runners.policy import Agent, take_apart
 from peerbus.supervision.supervisor import is_async
-
-Agent = TurnFunction | PerSession
 
 _POLL = 0.001  # seconds; only while the host closes
 
@@ -30,8 +30,9 @@ class LocalAgents:
             checks.label(name, "an agent's name")
             if not (callable(agent) or isinstance(agent, PerSession)):
                 raise checks.invalid(f"agent {name!r} must be a function of a turn, not {shown(agent)}")
-        self._agents = {name: (agent, is_async(agent)) for name, agent in agents.items()}
-        self._runners: dict[int, FunctionRunner] = {}  # each session's latest, until it has closed
+        self._agents = {name: take_apart(agent) for name, agent in agents.items()}
+        self._are_async = {name for name, (run, _) in self._agents.items() if is_async(run)}
+        self._runners: dict[tuple[int, int], FunctionRunner] = {}  # each worker's latest, until it has closed
 
     @property
     def names(self) -> Collection[str]:
@@ -40,12 +41,15 @@ class LocalAgents:
     def has_factory(self, agent: str) -> bool:
         return isinstance(self._agents[agent][0], PerSession)
 
+    def policy(self, agent: str) -> TurnPolicy:
+        return self._agents[agent][1].policy
+
     def open(self, agent: str, profile: Profile, reports: RunnerRef) -> FunctionRunner:
-        key, (run, run_is_async) = profile.who.serial, self._agents[agent]
+        key, (run, rules) = (profile.who.serial, reports.worker), self._agents[agent]
         if isinstance(run, PerSession):
-            runner: FunctionRunner = PerSessionRunner(self.bus, profile, reports, run.factory)
+            runner: FunctionRunner = PerSessionRunner(self.bus, profile, reports, rules, run.factory)
         else:
-            runner = FunctionRunner(self.bus, profile, reports, run, run_is_async)
+            runner = FunctionRunner(self.bus, profile, reports, rules, run, agent in self._are_async)
         runner.when_closed = lambda: self._runners.__delitem__(key)
         earlier, self._runners[key] = self._runners.get(key), runner
         if earlier is None:

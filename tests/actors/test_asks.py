@@ -43,7 +43,8 @@ async def test_a_reply_reaches_only_the_asker_of_its_own_turn(ann, bob, worker, 
         (None, "text"),
         ("", "text"),
         (" \n", "text"),
-        ({"answer": 42}, "dict"),
+        ({"answer": 42}, "9 bytes"),
+        (Ellipsis, "ellipsis"),
         ("€€!", "7 bytes"),
     ],
     ids=ascii,
@@ -141,7 +142,7 @@ async def test_nobody_else_can_wait_for_or_give_the_answer_to_a_question(host, a
     other = await host.session("other")
     pending = await ann.ask("bob", "well?", timeout=0)
     with refused("no-pending-ask"):
-        await bob.reply("not taken yet", ask_id=pending.ask_id)
+        await bob.reply("not taken yet")
     await bob.wait()
     for ask_id in (pending.ask_id, "nonsense"):
         with refused("no-pending-ask"):

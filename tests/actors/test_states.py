@@ -20,6 +20,7 @@ def reachable(start):
 
 def test_stored_positions_keep_their_numbers():
     assert {name: tuple(position) for name, position in POSITIONS.items()}.items() >= {
+        "NOT_DUE": (0, 0, 0),
         "IN_QUEUE": (1, 0, 0),
         "LEADS_TURN": (3, 1, 0),
         "FOR_WAIT": (2, 2, 0),
@@ -39,16 +40,19 @@ def test_stored_positions_keep_their_numbers():
 
 
 def test_every_position_can_be_reached_has_a_receipt_and_leads_to_an_end():
-    assert reachable(IN_QUEUE) == set(POSITIONS.values()) == set(RECEIPTS)
+    assert reachable(states.NOT_DUE) == set(POSITIONS.values()) == set(RECEIPTS)
     assert all(any(later.state == DONE for later in reachable(position)) for position in POSITIONS.values())
 
 
-def test_only_a_message_that_its_wait_never_returned_comes_back_from_done():
-    assert {move for move in MOVES if move[0].state == DONE} == {(states.RECEIVED, "give back", IN_QUEUE)}
+def test_only_a_message_that_failed_or_that_its_wait_never_returned_comes_back_from_done():
+    assert {move for move in MOVES if move[0].state == DONE} == {
+        (states.RECEIVED, "give back", IN_QUEUE),
+        (states.FAILED, "retry", IN_QUEUE),
+    }
 
 
-def test_only_mail_whose_receipt_says_queued_can_be_discarded():
-    assert {RECEIPTS[before][0] for before, _, after in MOVES if after is states.DISCARDED} == {"queued"}
+def test_only_mail_whose_receipt_says_scheduled_or_queued_can_be_discarded():
+    assert {RECEIPTS[before][0] for before, _, after in MOVES if after is states.DISCARDED} == {"scheduled", "queued"}
 
 
 def test_each_end_of_a_turn_settles_all_that_a_turn_can_hold():

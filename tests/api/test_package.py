@@ -16,6 +16,7 @@ from tests.support import refused, until
 RECORDS = {
     "Allow",
     "Answer",
+    "Event",
     "Grant",
     "Message",
     "Receipt",
@@ -49,6 +50,7 @@ with peerbus.open_host_sync(sys.argv[1], agents={"fail": fail, "crash": crash}, 
 
 def test_the_export_list():
     others = {"BusError", "CutOff", "Failed", "ToolResult", "frame", "open_host", "open_host_sync", "per_session"}
+    others |= {"Retry", "agent"}
     assert sorted(peerbus.__all__) == sorted(RECORDS | HANDLES | others)
     assert [getattr(peerbus, name).__name__ for name in peerbus.__all__] == peerbus.__all__
     assert not hasattr(peerbus, "nonsense")

@@ -1,0 +1,70 @@
+"""The data that travels beside a message's text. It is stored as msgpack, and comes back as plain data."""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import json
+import sys
+from typing import Any
+
+import msgpack
+
+from peerbus.actors.domain import checks
+from peerbus.actors.domain.errors import BusError, damaged
+
+# These become text. A value of one can exist only once its module has been imported.
+_LIKE_TEXT = (("decimal", "Decimal"), ("pathlib", "PurePath"), ("uuid", "UUID"))
+
+
+def pack(value: object, name: str = "data") -> bytes | None:
+    """None stands for no data. It is unpacked once here, since some values pack but never come back."""
+    if value is None:
+        return None
+    try:
+        packed: bytes = msgpack.packb(value, default=_plainer)
+        if len(packed) <= checks.MAX_TEXT_BYTES:
+            msgpack.unpackb(packed, strict_map_key=False)
+    except Exception as error:  # msgpack's errors share no base class
+        why = f"{name} must be plain data, a dataclass or a pydantic model: {error}"
+        raise BusError("invalid-data", why) from None
+    checks.fits(name, len(packed), checks.MAX_TEXT_BYTES)
+    return packed
+
+
+def _plainer(value: Any) -> object:
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if any(isinstance(value, getattr(sys.modules.get(module), name, ())) for module, name in _LIKE_TEXT):
+        return str(value)
+    raise TypeError("a number is too large" if isinstance(value, int) else f"it holds a {type(value).__name__}")
+
+
+def unpack(packed: bytes | None) -> Any:
+    try:
+        return None if packed is None else msgpack.unpackb(packed, strict_map_key=False)
+    except Exception:
+        raise damaged("a message's data") from None
+
+
+def as_json(value: object) -> str:
+    """On one line, as a model or a terminal gets it. Bytes become base64."""
+
+    def with_text_keys(pairs: Any) -> dict[object, object]:
+        return {_as_text(key) if isinstance(key, bytes) else key: each for key, each in pairs}
+
+    packed = msgpack.packb(value, default=_plainer)
+    plain = msgpack.unpackb(packed, strict_map_key=False, object_pairs_hook=with_text_keys)
+    return json.dumps(plain, ensure_ascii=False, default=_as_text)
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,56 @@
+"""What a message's watchers are told. Its end needs no row, since the message itself says how it ended."""
+
+import dataclasses
+
+from peerbus.actors.domain import data, failures, states
+from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import Who
+from peerbus.actors.domain.records import Event, EventKind
+from peerbus.actors.store import messages
+from peerbus.actors.store.database import Database
+from peerbus.actors.store.host_store import Progressed, Store
+
+MAX_EVENTS = 100_000  # for one message
+_PAGE = 200
+_STATE = "SELECT state FROM messages WHERE seq = ?"
+
+
+def count(db: Database, message: int) -> int:
+    return db.value("SELECT max(number) FROM events WHERE message = ?", (message,)) or 0
+
+
+def add(db: Store, message: int, kind: EventKind, attempt: int, text: str = "", packed: bytes | None = None) -> None:
+    values = (message, count(db, message) + 1, kind, attempt, db.now(), packed, text)
+    db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+    if message in db.watched:
+        db.news.append(Progressed(message))
+
+
+def after(db: Database, reader: Who, envelope: Envelope, number: int) -> list[Event]:
+    """The next few. The envelope must have been read first: then no event comes between these and its end."""
+    sql = "SELECT number, kind, text, data, attempt, at FROM events WHERE message = ? AND number > ? ORDER BY number"
+    rows = db.all(f"{sql} LIMIT {_PAGE}", (envelope.seq, number))
+    found = [Event(n, kind, text, data.unpack(packed), attempt, at) for n, kind, text, packed, attempt, at in rows]
+    if envelope.position.state == states.DONE and len(found) < _PAGE:
+        end = _end(db, reader, envelope)
+        found += [end] if end.number > number else []
+    return found
+
+
+def _end(db: Database, reader: Who, envelope: Envelope) -> Event:
+    sql = "SELECT number, attempt, at FROM events WHERE message = ? ORDER BY number DESC LIMIT 1"
+    last, attempt, last_at = db.one(sql, (envelope.seq,)) or (0, 1, 0)
+    status, outcome = states.RECEIPTS[envelope.position]
+    at = db.value("SELECT max(moved_at, ?) FROM messages WHERE seq = ?", (last_at, envelope.seq))  # the latest known
+    end = Event(last + 1, "end", "", None, attempt, at, outcome or status, failures.seen_by(reader, envelope.reason))
+    answer = messages.by_seq(db, envelope.partner) if envelope.kind == "question" and envelope.partner else None
+    if answer is None:
+        return end
+    reason = failures.seen_by(reader, answer.reason)
+    at = max(at, answer.sent_at)
+    return dataclasses.replace(end, text=answer.body, data=data.unpack(answer.data), at=at, reason=reason)
+
+
+def has_news(db: Database, message: int, seen: int) -> bool:
+    """Whether `after` would find anything, or the message has gone."""
+    return count(db, message) > seen or db.value(_STATE, (message,)) in (None, states.DONE)

@@ -1,0 +1,31 @@
+"""Taking a message in a way that survives the taker."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from peerbus.actors.domain.records import Message
+from peerbus.caller import Block
+
+if TYPE_CHECKING:
+    from peerbus.session import Session
+
+
+class Receiving:
+    """An async context manager, for one use."""
+
+    def __init__(self, session: Session, sender: str | None, timeout: float | None) -> None:
+        self._block = Block()
+        self._session = session._with(block=self._block)
+        self._sender = sender
+        self._timeout = timeout
+
+    async def __aenter__(self) -> Message | None:
+        while True:
+            self._block.waiters.clear()
+            message = await self._session.wait(sender=self._sender, timeout=self._timeout)
+            if message is not None or self._timeout is not None:
+                return message
+
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
+        await self._session._caller.leave_block(self._block, keep=kind is None)

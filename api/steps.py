@@ -1,0 +1,77 @@
+"""Work that a turn does once, however often it runs."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from peerbus import validation
+from peerbus.actors import messages as m
+from peerbus.actors.domain import checks, data
+from peerbus.actors.domain.attempt import Attempt, StepName
+from peerbus.caller import Caller
+from peerbus.supervision import Reply
+from peerbus.supervision.supervisor import is_async
+
+
+class Steps:
+    def __init__(self, caller: Caller, attempt: Attempt) -> None:
+        self._caller = caller
+        self._attempt = attempt
+        self._begun: Counter[str] = Counter()
+
+    async def run(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], returns: Any) -> Any:
+        """The result is always read back from its stored form, so that every attempt sees the same."""
+        checks.label(name, "a step's name")
+        if not callable(function):
+            raise checks.invalid(f"step {name!r} needs a function, not {type(function).__name__}")
+        validator = None if returns is None else validation.validator(returns, "returns")
+        self._caller.check()
+        self._begun[name] += 1
+        step, kept = StepName(name, self._begun[name]), self._attempt.steps or {}
+        if step in kept:
+            packed = kept[step]
+        else:
+            try:
+                packed = data.pack(await self._call(function, args), f"the result of step {name!r}")
+            except Exception:
+                if self._begun[name] == step.nth:  # the try that succeeds may be the first in the next attempt
+                    self._begun[name] -= 1
+                raise
+            await self._caller.call(self._caller.bus.reporter, m.KeepStep(self._attempt.turn, step, packed))
+        return data.unpack(packed) if validator is None else validator.check(data.unpack(packed))
+
+    async def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Async code runs on the host's loop, and plain code never does."""
+        if is_async(function):
+            result = function(*args)
+        else:
+            result = function(*args) if self._caller.blocking else await self._in_thread(function, args)
+        if not inspect.isawaitable(result):
+            return result
+        if not self._caller.blocking:
+            return await result
+        runtime, done = self._caller.bus.runtime, Reply[Any]()
+        await self._caller.run(
+            lambda: runtime.spawn_native(lambda: result, lambda value, error: _resolve(done, value, error))
+        )
+        return done.get()
+
+    async def _in_thread(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        runtime, done, variables = self._caller.bus.runtime, Reply[Any](), contextvars.copy_context()
+
+        def work() -> None:
+            try:
+                runtime.post(_resolve, done, variables.run(function, *args), None)
+            except BaseException as error:
+                runtime.post(_resolve, done, None, error)
+
+        runtime.spawn_thread("peerbus step", work)
+        return await done.wait()
+
+
+def _resolve(reply: Reply[Any], value: object, error: BaseException | None) -> None:
+    reply.set(value) if error is None else reply.fail(error)
