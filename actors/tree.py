@@ -289,6 +289,7 @@ class Tree:
             await self._flush()
             await self.root.aclose()
             self.writer.close()
+            await self.writer.wait_synced()
             try:
                 await membership.leave(self.db, self._waiters.unconfirmed, _LAST_WRITES)
             except BusError as error:

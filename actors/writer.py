@@ -107,6 +107,11 @@ class Writer:
             waiting = self._inputs.popleft()
             waiting.actor.tell(waiting.message, waiting.reply)
 
+    async def wait_synced(self) -> None:
+        """After `close`. However slow the disk is: a sync that outlasted the host would never answer its callers."""
+        while self._syncing or self._unsynced:
+            await trio.sleep(_BUSY_PAUSES[0])
+
     # For handlers, during a pass.
 
     def call(self, actor: ActorRef, message: object) -> Any:

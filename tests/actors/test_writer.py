@@ -6,9 +6,11 @@ import pytest
 import trio
 
 from peerbus.actors import messages as m
+from peerbus.actors import tree
 from peerbus.actors.store import admission, files
+from peerbus.actors.writer import Writer
 from peerbus.adapter.handover import handing_over
-from tests.support import connect, drain, fate, locked, refused, settle, until, with_settings
+from tests.support import PATIENCE, connect, drain, fate, locked, refused, settle, until, with_settings
 
 
 @pytest.fixture(autouse=True)
@@ -209,3 +211,16 @@ async def test_two_looks_at_a_wait_in_one_pass_give_no_message_twice(home, host,
         await settle()
     assert "hello" in (await reading.result()).text
     assert await drain(bob) == []
+
+
+@with_settings(durability="power")
+async def test_under_power_a_close_that_meets_a_slow_sync_leaves_no_caller_waiting(disk, reopen, begin, monkeypatch):
+    monkeypatch.setattr(tree, "_LAST_WRITES", 0)
+    close = Writer.close
+    monkeypatch.setattr(Writer, "close", lambda writer: (close(writer), disk.release()))
+    async with reopen() as host:
+        ann, _ = await host.session("ann"), await host.session("bob")
+        disk.acquire()
+        sends = [await begin(ann.send("bob", text)) for text in ("in this sync", "in the next")]
+    with trio.fail_after(PATIENCE):
+        assert [(await call.result()).pending_from_you for call in sends] == [1, 2]
