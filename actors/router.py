@@ -69,6 +69,7 @@ class Router(BusActor):
         if self._elsewhere:
             self._elsewhere.pop((target.id, sender is None), None)
         if post.key is not None and (first := admission.by_key(db, post, target.serial)):
+            db.wants_sync |= post.durable  # the first try may never have been synced
             return first
         delivery = Delivery(post, sender, target)
         if target.serial not in self._live and self._goes_elsewhere(delivery):

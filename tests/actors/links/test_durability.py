@@ -64,3 +64,16 @@ def test_an_answer_that_the_sweep_finds_before_its_frame_comes_arrives_once(star
     a.send("box", "its receipt is behind the answer's frame")
     here.run(tricks.let_syncs_end)
     assert (asking.result().text, drain(a)) == ("yes", [])
+
+
+def test_with_power_a_repeated_key_returns_only_after_its_first_message_is_synced(start):
+    here, there = start(POWER, {})
+    a, _ = here.session("a"), there.session("box")
+    a.send("box", "opens the link")
+    first = there.session("a").send("box", "hello", key="once")
+    there.run(tricks.hold_syncs)
+    sending = a.begin_send("box", "hello", key="once")
+    until(lambda: syncs(there) or sending.done())
+    assert not sending.done()
+    there.run(tricks.let_syncs_end)
+    assert sending.result().message_id == first.message_id
