@@ -60,7 +60,8 @@ class RateLimiter(BusActor):
         self._allowances[window] = rate.allowance(pair.last_rate_number, sent_at, self.db.now(), limit, seconds)
 
     def _extend_chain(self, delivery: Delivery, sender: SessionRow) -> None:
-        post, turns = delivery.post, summaries.of_session(self.db, sender.serial).open_turns
+        post, has_turns = delivery.post, sender.agent is not None or sender.external
+        turns = summaries.of_session(self.db, sender.serial).open_turns if has_turns else []
         if sender.pool:
             turns = [turn for turn in turns if turn.number == post.turn]
         if post.due_at is not None and post.due_at >= self.db.now() + _SLOW_ENOUGH:

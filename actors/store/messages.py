@@ -64,15 +64,19 @@ def newest_id(db: Database) -> int:
 
 def next_seq(db: Store) -> int:
     if db.last_seq is None:
-        db.last_seq = max(db.value("SELECT max(seq) FROM messages") or 0, marks.get(db, marks.LAST_SEQ))
+        db.last_seq = _last_seq(db)
     db.last_seq += 1
     return db.last_seq
 
 
 def keep_last_seq(db: Database, taken: int = 0) -> None:
     """Call it before removing rows, or with a number that was `taken` for no row. None may be given out twice."""
-    newest = db.value("SELECT max(seq) FROM messages") or 0
-    marks.put(db, marks.LAST_SEQ, max(newest, taken, marks.get(db, marks.LAST_SEQ)))
+    marks.put(db, marks.LAST_SEQ, max(_last_seq(db), taken))
+
+
+def _last_seq(db: Database) -> int:
+    sql = "SELECT max(coalesce(max(seq), 0), coalesce((SELECT value FROM marks WHERE name = ?), 0)) FROM messages"
+    return int(db.value(sql, (marks.LAST_SEQ,)))
 
 
 def move(db: Store, envelope: Envelope, event: Event) -> None:
