@@ -126,7 +126,8 @@ class SessionProxy(BusActor):
             self.writer.postpone(self.ref)
             return None
         envelope = admission.seal(db, delivery)
-        busy, is_ours_to_run = self._is_busy(), self._runs_turns(session)
+        busy = self._is_busy()
+        is_ours_to_run = (session.pool or not busy) and self._runs_turns(session)
         if not waits.offer(db, envelope) and not (is_ours_to_run and self._turns.begin_with(session, envelope)):
             opens_backlog = session.pool and not queues.has_waking_mail(db, session.serial)
             messages.insert(db, envelope)

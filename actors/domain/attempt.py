@@ -28,8 +28,8 @@ class TurnRow:
     pause: float = 0  # the seconds from the last attempt to `due_at`
     retries: int = 0  # attempts that raised
     step_bytes: int = 0
-    # Not in the store: the message that started it, while the turn is known to hold that as it is, and no other.
-    sole_mail: Envelope | None = None
+    # Not in the store: the mail that it began with, while the turn is known to hold that as it is, and no other.
+    known_mail: list[Envelope] | None = None
 
 
 class StepName(NamedTuple):

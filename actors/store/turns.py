@@ -37,8 +37,9 @@ def begin(db: Store, session: int, mail: list[Envelope], number: int | None = No
         db, session, summary, number or summary.last_turn + 1, mail[0].seq if mail else None, chains.length(mail)
     )
     _claim(db, turn, mail)
-    if len(mail) == 1:
-        turn.sole_mail = mail[0]
+    if "notice" not in [envelope.kind for envelope in mail]:  # one takes over more
+        turn.known_mail = mail
+        db.summaries[session] = summary  # claiming several has dropped it
     return turn
 
 
@@ -87,7 +88,7 @@ def finish(
         return False
     if known.step_bytes:
         steps.forget(db, known)
-    mail = mail_of(db, known) if known.sole_mail is None else [known.sole_mail]
+    mail = known.known_mail or mail_of(db, known)
     continues = session.restarting and end != "cancel" and _continues_after_restart(db, turn)
     # A client's turn can take several questions with waits. One text must not go to several askers.
     several_owed = session.external and sum(envelope.position is states.OWED for envelope in mail) > 1
