@@ -4,7 +4,6 @@ It returns what the parser made of them, or `REFUSED`.
 """
 
 import json
-from types import SimpleNamespace
 
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import Committed
@@ -110,7 +109,8 @@ def rebuilt(name, frame):
         return bus.from_post(post, post.deadline)
     if name == "answer":
         ask, seq, answer = bus.to_answer(frame)
-        return bus.from_answer(ask, SimpleNamespace(seq=seq, as_answer=lambda: answer))
+        # Its data stays as it came, since msgpack has several spellings of one value.
+        return [name, ask, seq, answer.status, answer.sender, answer.text, answer.turn, answer.reason, frame[-1]]
     if name == "committed":
         return bus.from_result(frame[1], Committed(*frame[2:]))
     if name == "refused":
