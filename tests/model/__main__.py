@@ -17,7 +17,7 @@ if __name__ == "__main__":
     parser.add_argument("--scripts", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
     args = parser.parse_args()
-    logging.getLogger("peerbus").addHandler(logging.NullHandler())  # the scripts' agents fail on purpose
+    logging.disable()  # the scripts' agents fail on purpose
     print(f"seed {args.seed}", flush=True)
     options = settings(UNSHRUNK, max_examples=args.scripts, derandomize=False)
     seed(args.seed)(options(given(SCRIPTS)(agree)))()

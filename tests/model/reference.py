@@ -198,6 +198,8 @@ class Bus:
 
     def reply(self, session, text, question=None):
         held = [mail for mail in self.held(session) if question in (None, mail)]
+        if session.id not in AGENTS and question in session.queued and not question.unchecked:
+            question.receipt, held = ("received", None, None), [question]  # a mailbox may name one that is unread
         if not held and question is None and session.turn and session.turn.attempt > 1:
             for mail in session.turn.mail:  # a turn that runs again may repeat its reply; the first one stands
                 if mail.kind == "question":
