@@ -162,6 +162,7 @@ class Router(BusActor):
                 post.stranded = "is not answering"
             self.writer.after(self.writer.submit, self.ref, post, reply)
         elif reply is not None:
+            self.db.wants_sync |= post.durable
             self.writer.after(reply.set, committed)
 
     def _status(self, message: m.Status) -> Receipt:
