@@ -59,9 +59,9 @@ def queue_completed_mail_again(real, db, envelope, *args):
 
 
 @plant("out of order", queues, "for_turn")
-def run_the_newest_first(real, db, session):
+def run_the_newest_first(real, db, session, *batch):
     sql = f"{messages.WHOLE} WHERE target = ? AND {IS_QUEUED} AND lane = {FOLLOWUP} ORDER BY place DESC LIMIT 1"
-    return messages.select(db, sql, (session,)) or real(db, session)
+    return messages.select(db, sql, (session,)) or real(db, session, *batch)
 
 
 @plant("settled twice", answers, "settle")
