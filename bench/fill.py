@@ -1,4 +1,4 @@
-"""Fills a home through the public API: `python -m bench.fill HOME STORED SETTLED GRANTED`."""
+"""Fills a home through the public API: `python -m bench.fill HOME STORED SETTLED GRANTED SCHEDULED`."""
 
 import asyncio
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench import hosts
-from bench.fixtures import ASKER, ECHO, MAILBOX, stored_id
+from bench.fixtures import ASKER, DELAY, ECHO, MAILBOX, stored_id
 from bench.steps import bodies, expect
 
 _AT_ONCE = 256  # calls under way, so that they can share commits
@@ -23,8 +23,8 @@ async def _repeat(work: Callable[[int], Awaitable[None]], count: int) -> None:
     await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
 
 
-async def fill(home: Path, stored: int, settled: int, granted: int) -> None:
-    """The settled mail is on the very pairs that are timed, where a scan of it would cost most."""
+async def fill(home: Path, stored: int, settled: int, granted: int, scheduled: int) -> None:
+    """The settled and scheduled mail is on the very pairs that are timed, where a scan of it would cost most."""
     texts = bodies(_BODY)
     async with hosts.open_host(home) as host:
         asker, mailbox = await host.session(ASKER), await host.session(MAILBOX)
@@ -45,8 +45,12 @@ async def fill(home: Path, stored: int, settled: int, granted: int) -> None:
                 await asker.send(MAILBOX, text)
                 expect(await mailbox.wait() is not None, True)
 
+        async def schedule(number: int) -> None:
+            await asker.send(MAILBOX, next(texts), delay=DELAY + number)
+
         await _repeat(store, stored)
         await _repeat(settle, settled)
+        await _repeat(schedule, scheduled)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Loop = Literal["trio", "asyncio", "blocking"]
-Unit = Literal["seconds", "per second", "bytes", "threads", "of a core"]
+Unit = Literal["seconds", "per second", "bytes", "threads", "of a core", "of the time"]
 
 
 @dataclass(frozen=True)

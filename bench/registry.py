@@ -69,6 +69,14 @@ PERMISSION = ["ask", "first send", "roster page", "allow and revoke"]
 ACTORS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "sessions/echo"]
 SIZES = {"16 B": 16, "1 KiB": 1024, "16 KiB": 16384}
 
+PILE = "1,000,000 scheduled"
+SCHEDULED = {"none": program("scenarios.scheduled"), PILE: program("scenarios.scheduled", scheduled=1_000_000)}
+SCHEDULED_STEPS: list[tuple[str, str, str, Unit]] = [
+    ("send", "send", "process", "seconds"),
+    ("delayed send", "delayed send", "process", "seconds"),
+    ("idle CPU", "cpu", READ, "of a core"),
+]
+
 NATS = ["nats-py", NATS_SERVER]
 IDLE = program("scenarios.idle", sessions=10_000)
 MCP_TOOLS = {"send": "process", "ask": "process", "wait": "process", "status": READ, "roster": READ}
@@ -136,6 +144,40 @@ ROWS = [
         ],
         both_loops(">=", 0.5, ["JetStream, push", "JetStream, pull"], goal=1),
         weight=4,
+    ),
+    Row(
+        "batch",
+        "Sends a second into one session that takes them in batches, from 64 senders in another process",
+        [
+            *(Case(f"peerbus, {loop}", remote(loop, batch=True), "sends", unit="per second") for loop in LOOPS),
+            jetstream("JetStream, push", "jetstream", "sends", pull=False),
+            jetstream("JetStream, pull", "jetstream", "sends", pull=True),
+        ],
+        both_loops(">=", 1, ["JetStream, push", "JetStream, pull"], goal=2),
+        weight=4,
+    ),
+    Row(
+        "pool",
+        "How busy a pool of 50 keeps its workers, with jobs of 10 ms",
+        [
+            Case(f"peerbus, {loop}", program("scenarios.pool", loop, loop=loop), "busy", unit="of the time")
+            for loop in LOOPS
+        ],
+        both_loops(">=", 0.9, []),
+        weight=0,  # one reading in each round
+    ),
+    Row(
+        "scheduled",
+        "A send and an idle host, as delayed mail piles up",
+        [
+            Case(f"{name}, {label}", each, step, kept, unit, slow=label == PILE)
+            for name, step, kept, unit in SCHEDULED_STEPS
+            for label, each in SCHEDULED.items()
+        ],
+        [
+            *(Target(f"{step}, {PILE}", "<=", 1.2, [f"{step}, none"]) for step in ("send", "delayed send")),
+            Target(f"idle CPU, {PILE}", "<", 0.005),  # both figures are too near zero for a ratio
+        ],
     ),
     Row(
         "hosts",

@@ -32,6 +32,8 @@ def show(value: float | None, unit: Unit) -> str:
     if unit in _SCALES:
         size, name = next((scale for scale in _SCALES[unit] if abs(value) >= scale[0] * 0.9995), _SCALES[unit][-1])
         return f"{value / size:.3g} {name}"
+    if unit == "of the time":
+        return f"{value:.1%}"
     if unit == "of a core":
         return f"{value * 100:.2g}%"
     return f"{value:,.0f}/s" if unit == "per second" else f"{value:g}"

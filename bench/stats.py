@@ -27,7 +27,7 @@ class Summary:
 
 
 def more_is_better(unit: Unit) -> bool:
-    return unit == "per second"
+    return unit in ("per second", "of the time")
 
 
 def summarize(rounds: Sequence[Sequence[float]], unit: Unit = "seconds") -> Summary:

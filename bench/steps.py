@@ -22,6 +22,7 @@ Steps = Mapping[str, Step]
 SIZE = 256  # bytes of a body, unless a row varies it
 SENDERS = 64
 BURST = 16  # sends or asks by each sender in one sample: enough that starting and draining count for little
+BATCH = 100  # messages in a turn of an agent that batches
 COUNT = "count"  # asks a counting receiver how many bodies it has taken
 
 

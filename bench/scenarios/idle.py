@@ -14,6 +14,12 @@ from bench.steps import Steps, expect
 _WATCH = 1.0  # seconds: one period of the host's own upkeep
 
 
+async def cpu() -> float:
+    used, began = time.process_time(), time.perf_counter()
+    await trio.sleep(_WATCH)
+    return (time.process_time() - used) / (time.perf_counter() - began)
+
+
 @contextlib.asynccontextmanager
 async def scenario(place: Path, *, sessions: int) -> AsyncIterator[Steps]:
     """Each session has an agent and has run one turn, and the application keeps its handle."""
@@ -37,11 +43,6 @@ async def scenario(place: Path, *, sessions: int) -> AsyncIterator[Steps]:
 
         async def added_threads() -> float:
             return process.num_threads() - threads
-
-        async def cpu() -> float:
-            used, began = time.process_time(), time.perf_counter()
-            await trio.sleep(_WATCH)
-            return (time.process_time() - used) / (time.perf_counter() - began)
 
         yield {"each": each, "total": total, "threads": added_threads, "cpu": cpu}
         rows = await (await host.session(fixtures.ASKER)).roster()

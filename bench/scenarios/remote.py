@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import peerbus
 from bench import fixtures, hosts
@@ -12,6 +13,7 @@ from bench.fixtures import ASKER
 from bench.model import Loop, Program
 from bench.processes import serving
 from bench.steps import (
+    BATCH,
     BURST,
     COUNT,
     SENDERS,
@@ -32,13 +34,17 @@ _RULES = [peerbus.Allow(f"{ASKER}*", "*")]
 
 
 @contextlib.asynccontextmanager
-async def responder(place: Path, *, home: str, number: int) -> AsyncIterator[Steps]:
+async def responder(place: Path, *, home: str, number: int, batch: bool) -> AsyncIterator[Steps]:
     counter = Counter()
 
     async def count(turn: peerbus.Turn) -> str | None:
         return counter.take(turn.text)
 
-    agents = {"echo": hosts.echo, "count": count}
+    async def count_many(turn: peerbus.Turn) -> str | None:
+        """A question has a turn to itself."""
+        return [counter.take(message.text) for message in turn.messages][-1]
+
+    agents: dict[str, Any] = {"echo": hosts.echo, "count": peerbus.agent(count_many, batch=BATCH) if batch else count}
     async with hosts.open_host(Path(home), agents=agents, allow=_RULES, cross_process=True) as host:
         for agent in agents:
             await host.session(f"{agent}-{number}", agent=agent)
@@ -47,11 +53,14 @@ async def responder(place: Path, *, home: str, number: int) -> AsyncIterator[Ste
 
 @contextlib.asynccontextmanager
 async def scenario(
-    place: Path, *, loop: Loop = "trio", others: int = 1, size: int = SIZE, series: int = 0
+    place: Path, *, loop: Loop = "trio", others: int = 1, size: int = SIZE, series: int = 0, batch: bool = False
 ) -> AsyncIterator[Steps]:
     """This host has no agent, so every turn runs in one of the `others`. `series` is the count for `tail`."""
     home = fixtures.home(place)
-    programs = [Program("scenarios.remote:responder", loop, {"home": str(home), "number": n}) for n in range(others)]
+    programs = [
+        Program("scenarios.remote:responder", loop, {"home": str(home), "number": n, "batch": batch})
+        for n in range(others)
+    ]
     with serving(place, *programs):
         async with hosts.open_host(home, agents={}, allow=_RULES, cross_process=True) as host:
             asker = await host.session(ASKER)

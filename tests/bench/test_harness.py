@@ -20,6 +20,7 @@ from bench.stats import summarize
 
 ONCE = Effort("once", rounds=1, long_rounds=1, seconds=0, warm_up=0)
 SMALL = {"stored": 12, "settled": 5, "rules": 4, "grants": 4, "sessions": 3, "depth": 3, "others": 2, "series": 10}
+SMALL["scheduled"] = 5
 BENCH = Path(command.__file__).parent
 
 
