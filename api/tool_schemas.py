@@ -14,6 +14,7 @@ def _string(description: str) -> dict[str, Any]:
 
 
 _TARGET = _string("The other session: its id or its title, as bus_roster gives them.")
+MAX_TARGETS = 50  # so that a line for each fits one result
 _TIMEOUT = {"type": "number", "minimum": 0, "description": "How long to wait, in milliseconds."}
 
 TOOLS = [
@@ -27,10 +28,17 @@ TOOLS = [
     _tool(
         "bus_send",
         "Send a message to another agent session, without waiting for a reply. It is stored durably before "
-        "this returns. Give either text or texts. To get an answer, use bus_ask instead.",
-        ["target"],
+        "this returns. Give either target or targets, and either text or texts. "
+        "To get an answer, use bus_ask instead.",
+        [],
         {
             "target": _TARGET,
+            "targets": {
+                "type": "array",
+                "items": {"type": "string"},
+                "maxItems": MAX_TARGETS,
+                "description": "Several sessions. Each gets the message, and has its own line in the result.",
+            },
             "text": _string("The message. The receiver sees none of your context, so make it complete."),
             "texts": {
                 "type": "array",
@@ -49,6 +57,11 @@ TOOLS = [
                 "description": "Replace your newest message there that is unread.",
             },
             "key": _string("Any text. Repeating a send with the same key delivers nothing twice."),
+            "delayMs": {
+                "type": "number",
+                "minimum": 0,
+                "description": "Deliver it only after this many milliseconds. Then the target may be you: a reminder.",
+            },
         },
     ),
     _tool(
@@ -71,7 +84,7 @@ TOOLS = [
     ),
     _tool(
         "bus_status",
-        "Find out what became of a message that you sent: queued, claimed by a turn, received or discarded. "
+        "Find out what became of a message that you sent: scheduled, queued, claimed by a turn, received or discarded. "
         "Also reads on in a long answer or message.",
         ["messageId"],
         {

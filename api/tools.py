@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from peerbus import paging, tool_arguments, tool_targets
 from peerbus.actors.domain import checks, framing, ids
+from peerbus.actors.domain.data import as_json
 from peerbus.actors.domain.errors import BusError, shown, suggestion
-from peerbus.actors.domain.records import Answer, Message, Receipt, RosterRow
+from peerbus.actors.domain.records import Answer, Message, Receipt, RosterRow, Sent
 from peerbus.actors.domain.terminal import one_line
 from peerbus.tool_arguments import Arguments
-from peerbus.tool_schemas import RESTART, TOOLS
+from peerbus.tool_schemas import MAX_TARGETS, RESTART, TOOLS
 
 if TYPE_CHECKING:
     from peerbus.session import Session
 
 ROSTER_PAGE = 100  # rows; more would crowd a model's context
 _LONGEST_LABEL = 1000  # characters of a title or folder, escaped, so that any one row fits a page
+_LONGEST_TARGET_LINE = paging.MAX_RESULT // MAX_TARGETS - 10  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ def rejection(name: str, error: BusError) -> ToolResult:
 
 def data_for_model(result: ToolResult) -> dict[str, Any]:
     """`result.data` for a client that may show it to its model: what others wrote is there only as `text` has it."""
-    data = {key: value for key, value in result.data.items() if key != "reason"}
+    data = {key: value for key, value in result.data.items() if key not in ("reason", "data")}
     if "text" in data:
         data["text"] = result.text
     if "sessions" in data:
@@ -67,12 +69,16 @@ async def run_call(session: Session, name: str, arguments: Arguments | str | Non
         return rejection(name, error)
 
 
+def _jsonable(value: object) -> Any:
+    return None if value is None else json.loads(as_json(value))
+
+
 def _ms(seconds: float | None) -> int | None:
     return None if seconds is None else round(seconds * 1000)
 
 
-def _timeout(arguments: Arguments) -> float | None:
-    milliseconds = arguments.get("timeoutMs")
+def _seconds(arguments: Arguments, name: str) -> float | None:
+    milliseconds = arguments.get(name)
     return None if milliseconds is None else min(milliseconds, 1e15) / 1000
 
 
@@ -143,16 +149,55 @@ async def _roster(session: Session, arguments: Arguments) -> ToolResult:
 
 
 async def _send(session: Session, arguments: Arguments) -> ToolResult:
-    text, texts = arguments.get("text"), arguments.get("texts")
-    if (text and texts and texts != [text]) or (text is None and texts is None):
-        raise checks.invalid("give exactly one of text and texts")
-    sent = await session.send(
-        arguments["target"],
-        texts or text or "",
-        mode=arguments.get("mode", "followup"),
-        key=arguments.get("key"),
-        supersede=arguments.get("supersede", False),
-    )
+    body = _one_of(arguments, "text", "texts")
+    targets = _one_of(arguments, "target", "targets")
+    mode = arguments.get("mode", "followup")
+    options = {
+        "key": arguments.get("key"),
+        "supersede": arguments.get("supersede", False),
+        "delay": _seconds(arguments, "delayMs") or None,
+    }
+    if not targets:
+        raise checks.invalid("give exactly one of target and targets")
+    if isinstance(targets, str):
+        return sent_result(await session.send(targets, body, mode=mode, **options))
+    if len(targets) > MAX_TARGETS:
+        raise checks.invalid(f"targets may name {MAX_TARGETS} sessions at most, not {len(targets)}")
+    if not any(options.values()):
+        return _results_by_target(await session.broadcast(targets, body, mode=mode))
+    results: dict[str, Sent | BusError] = {}
+    for target in dict.fromkeys(map(checks.address, targets)):  # a broadcast takes none of these options
+        try:
+            results[target] = await session.send(target, body, mode=mode, **options)
+        except BusError as error:
+            results[target] = error
+    return _results_by_target(results)
+
+
+def _one_of(arguments: Arguments, singular: str, plural: str) -> Any:
+    one, several = arguments.get(singular), arguments.get(plural)
+    if (one and several and several != [one]) or (one is None and several is None):
+        raise checks.invalid(f"give exactly one of {singular} and {plural}")
+    return several or one or ""
+
+
+def _results_by_target(outcomes: dict[str, Sent | BusError]) -> ToolResult:
+    """It is a refusal only if every target refused."""
+    lines, entries = [], []
+    for address, outcome in outcomes.items():
+        if isinstance(outcome, BusError):
+            result = rejection(f"Not sent to {shown(address)}:", outcome)
+        else:
+            result = sent_result(outcome)
+        lines.append(f"- {result.text[:_LONGEST_TARGET_LINE]}")
+        entries.append({"target": address, **result.data})
+    refusals = [outcome for outcome in outcomes.values() if isinstance(outcome, BusError)]
+    if len(refusals) == len(outcomes):
+        raise BusError(refusals[0].code, "\n".join(["nothing was sent", *lines]), refusals[0].retry_after)
+    return ToolResult("\n".join(lines), {"results": entries})
+
+
+def sent_result(sent: Sent) -> ToolResult:
     verb = "Could not confirm" if sent.target_state == "unknown" else "Stored"
     summary = _sentences(
         f"{verb} message {sent.message_id} for {sent.target} ({sent.target_state}).",
@@ -172,13 +217,13 @@ async def _send(session: Session, arguments: Arguments) -> ToolResult:
 
 
 async def _ask(session: Session, arguments: Arguments) -> ToolResult:
-    answer = await session.ask(arguments["target"], arguments["text"], timeout=_timeout(arguments))
+    answer = await session.ask(arguments["target"], arguments["text"], timeout=_seconds(arguments, "timeoutMs"))
     return answer_result(answer)
 
 
 def answer_result(answer: Answer) -> ToolResult:
     if answer.text is not None:
-        summary = f"{answer.sender} answered:\n{paging.quoted(answer.text, answer_id(answer.ask_id))}"
+        summary = f"{answer.sender} answered:\n{paging.quoted(answer.text, answer_id(answer.ask_id), data=answer.data)}"
     elif answer.status == "pending":
         summary = _sentences(f"No answer from {answer.sender} yet (askId {answer.ask_id}).", answer.note)
     else:
@@ -190,6 +235,7 @@ def answer_result(answer: Answer) -> ToolResult:
         "messageId": answer.message_id,
         "from": answer.sender,
         "text": answer.text,
+        "data": _jsonable(answer.data),
         "turn": answer.turn,
         "reason": answer.reason,
         "note": answer.note,
@@ -207,13 +253,14 @@ def _receipt_text(receipt: Receipt, message_id: str, offset: int) -> str:
         return "unknown: you sent or took no message with that id, or its receipt has expired."
     turn = f" in turn {receipt.turn} ({receipt.outcome})" if receipt.outcome else ""
     lines, body = [f"{receipt.status} at {receipt.target}{turn}."], receipt.text or receipt.reason or ""
-    if offset and offset >= len(body):
-        raise checks.invalid(f"offset is {offset}, and there are {len(body)} characters to read; leave it out")
-    if receipt.text and receipt.sent_at is not None:
+    length = paging.length(body, receipt.data)
+    if offset and offset >= length:
+        raise checks.invalid(f"offset is {offset}, and there are {length} characters to read; leave it out")
+    if (receipt.text or receipt.data is not None) and receipt.sent_at is not None:
         origin = framing.origin(receipt.sender) if receipt.sender else "from the application"
         lines.append(framing.bracket(f"text {origin}", receipt.sent_at))
-    if body:
-        lines.append(paging.quoted(body, message_id, offset))
+    if length:
+        lines.append(paging.quoted(body, message_id, offset, receipt.data))
     return "\n".join(lines)
 
 
@@ -237,6 +284,7 @@ async def _status(session: Session, arguments: Arguments) -> ToolResult:
         "latencyMs": _ms(receipt.latency),
         "reason": receipt.reason,
         "text": receipt.text,
+        "data": _jsonable(receipt.data),
     }
     return ToolResult(summary, data)
 
@@ -254,7 +302,7 @@ async def _take(session: Session, arguments: Arguments) -> Message | None:
             if left_behind := await session.wait(sender=sender, ask_id=ask_id, timeout=0):  # by a deleted session
                 return left_behind
             raise BusError("unknown-target", f"from {shown(sender)} is no session; leave it out to take anyone's mail")
-    return await session.wait(sender=sender, ask_id=ask_id, timeout=_timeout(arguments))
+    return await session.wait(sender=sender, ask_id=ask_id, timeout=_seconds(arguments, "timeoutMs"))
 
 
 async def _wait(session: Session, arguments: Arguments) -> ToolResult:
@@ -263,10 +311,11 @@ async def _wait(session: Session, arguments: Arguments) -> ToolResult:
     fields |= {"status": "status", "reason": "reason"}
     data = {"received": message is not None} | {key: getattr(message, name, None) for key, name in fields.items()}
     data["sentAt"] = _ms(message.sent_at) if message else None
+    data["data"] = _jsonable(message.data) if message else None
     if message is None:
         wanted = " and ".join(key for key in ("from", "askId") if key in arguments)
         return ToolResult(_sentences("Nothing arrived in time", wanted and f"that matches your {wanted}") + ".", data)
-    body = paging.quoted(message.text or message.reason or "", message.id)
+    body = paging.quoted(message.text or message.reason or "", message.id, data=message.data)
     how = f"\n\nAnswer it with bus_reply and askId {message.ask_id}." if message.kind == "question" else ""
     return ToolResult(f"{framing.heading(message)}\n{body}{how}", data)
 

@@ -4,6 +4,7 @@ Every line that another session wrote is quoted, so nothing of its making can st
 neither imitate the frame nor be taken for a command.
 """
 
+import json
 import time
 from collections.abc import Sequence
 
@@ -14,13 +15,23 @@ from peerbus.actors.domain.terminal import printable
 _FRESH = 300  # seconds; what a younger message says is unlikely to be out of date
 _ANSWERS_ITSELF = "Your reply in this turn goes back to the asker by itself. Do not also send it with bus_send."
 _AGAIN = (
-    "[peerbus: this turn was cut off before, and this is attempt {attempt}. Some of its work may be done "
+    "[peerbus: this turn failed or was cut off before, and this is attempt {attempt}. Some of its work may be done "
     "already: check before you repeat anything that has effects.]"
 )
+DATA_HEADING = "[peerbus: its data, as JSON]"
 
 
 def quote(text: str) -> str:
     return "\n".join(f"> {line}" for line in printable(text).split("\n"))
+
+
+def json_beside(text: str, value: object) -> str:
+    """A message's data as JSON. Empty if it has none, or if its text is that JSON already."""
+    if value is None:
+        return ""
+    as_json = data.as_json(value)
+    compact = json.dumps(json.loads(as_json), ensure_ascii=False, separators=(",", ":"))
+    return "" if text in (as_json, compact) else as_json
 
 
 def age(sent_at: float) -> str | None:
@@ -59,7 +70,8 @@ def heading(message: Message) -> str:
 
 def frame(message: Message) -> str:
     """One message under its heading. The user's own text stays bare, and gets a last line if it is not fresh."""
-    given = "" if message.data is None else f"[peerbus: its data, as JSON]\n{quote(data.as_json(message.data))}"
+    as_json = json_beside(message.text, message.data)
+    given = as_json and f"{DATA_HEADING}\n{quote(as_json)}"
     if message.source == "user":
         ago = age(message.sent_at)
         return "\n\n".join(filter(None, [message.text, given, ago and f"[peerbus: the user sent this {ago}]"]))

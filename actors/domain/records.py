@@ -79,7 +79,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """What became of a message. `text` and `sender` are set for one that the caller took with `wait` or `ask`."""
+    """What became of a message. `text`, `sender` and `data` are set for one that the caller took by a wait or ask."""
 
     status: ReceiptStatus
     target: str | None = None
@@ -91,6 +91,7 @@ class Receipt:
     latency: float | None = None
     text: str | None = None
     sender: str | None = None
+    data: Any = None
 
 
 @dataclass(frozen=True, slots=True)

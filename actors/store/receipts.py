@@ -1,6 +1,6 @@
 """What became of a message."""
 
-from peerbus.actors.domain import failures, ids, states
+from peerbus.actors.domain import data, failures, ids, states
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Who
@@ -21,8 +21,8 @@ def receipt(db: Database, reader: Who, id: int) -> Receipt:
     is_receiver = envelope.target == reader.serial and is_taken
     if not (is_receiver or envelope.sender == reader.serial):
         return Receipt("unknown")
-    sql = "SELECT moved_at, iif(?, body, NULL) FROM messages WHERE seq = ?"
-    moved_at, text = db.one(sql, (is_receiver, envelope.seq)) or (None, None)
+    sql = "SELECT moved_at, iif(?1, body, NULL), iif(?1, data, NULL) FROM messages WHERE seq = ?2"
+    moved_at, text, packed = db.one(sql, (is_receiver, envelope.seq)) or (None, None, None)
     settled_at = None if status in ("scheduled", "queued") else moved_at
     return Receipt(
         status=status,
@@ -35,6 +35,7 @@ def receipt(db: Database, reader: Who, id: int) -> Receipt:
         latency=None if settled_at is None else max(0.0, settled_at - envelope.sent_at),
         text=text,
         sender=envelope.sender_id if is_receiver else None,
+        data=data.unpack(packed),
     )
 
 

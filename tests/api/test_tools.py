@@ -11,7 +11,7 @@ from tests.support import EVERYONE, drain, with_settings
 
 PARAMETERS = {
     "bus_roster": "after?",
-    "bus_send": "target text? texts? mode? supersede? key?",
+    "bus_send": "target? targets? text? texts? mode? supersede? key? delayMs?",
     "bus_ask": "target text timeoutMs?",
     "bus_reply": "text askId?",
     "bus_status": "messageId offset?",
@@ -20,10 +20,10 @@ PARAMETERS = {
 FIELDS = {
     "bus_roster": "sessions more",
     "bus_send": "target messageId targetState pendingFromYou replaced note",
-    "bus_ask": "status askId messageId from text turn reason note",
+    "bus_ask": "status askId messageId from text data turn reason note",
     "bus_reply": "askId to",
-    "bus_status": "messageId status to turn outcome sentAt settledAt latencyMs reason text",
-    "bus_wait": "received from kind text askId messageId status reason sentAt",
+    "bus_status": "messageId status to turn outcome sentAt settledAt latencyMs reason text data",
+    "bus_wait": "received from kind text data askId messageId status reason sentAt",
 }
 
 
