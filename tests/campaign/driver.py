@@ -70,7 +70,7 @@ class _Campaign:
         with peerbus.open_host_sync(self.world.home, agents={"work": lambda turn: None}) as host:
             for id in [*OPEN, *GATED, VAULT, *self.senders]:
                 host.session(id, agent="work")
-            for id in self.world.boxes:
+            for id in [*self.world.boxes, *self.world.sinks]:
                 host.session(id)
         for index in range(self.options.hosts):
             self.launch(index)

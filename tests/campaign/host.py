@@ -19,6 +19,7 @@ from peerbus.actors import writer
 from peerbus.actors.store.database import Database
 from tests.campaign import neighbours, plants
 from tests.campaign.ledger import Pen
+from tests.campaign.work import Work
 from tests.campaign.world import GATED, OPEN, RULES, VAULT, Options, World
 
 # Short limits, so that a suspension of a second reaches every fallback.
@@ -93,15 +94,18 @@ class Life:
 
     async def run(self):
         self.note("born", index=self.index)
-        agents = {"work": peerbus.per_session(self.loaded), "restart": self.restart}
+        work = Work(self, patiently)
+        agents = {"work": peerbus.per_session(self.loaded), "restart": self.restart, "job": work.agent}
         hosting = peerbus.open_host(self.world.home, agents=agents, **SETTINGS)
         async with hosting as self.host, neighbours.beside(self), anyio.create_task_group() as lasting:
             writer.PATIENCE = STORE_PATIENCE  # only now: opening keeps its usual patience
             self.note("opened")
             lasting.start_soon(self.read_box)
+            lasting.start_soon(work.read_sink)
             async with anyio.create_task_group() as tasks:
                 for sender in self.world.senders(self.index):
                     tasks.start_soon(self.talk, sender)
+                tasks.start_soon(work.order)
                 tasks.start_soon(self.manage)
                 tasks.start_soon(self.crash_actors)
                 tasks.start_soon(self.freeze_in_mid_write)

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.campaign.work_ledger import WorkLedger
 from tests.campaign.world import GATED, VAULT
 
 EXPECTED_REFUSALS = {"denied", "target-archived", "target-backlog", "store-busy", "disposed"}
@@ -83,6 +84,7 @@ class Ledger:
         self._blind_waits = Counter()  # by mailbox: kills of its reader, each of which may have taken one message
         self._answers = defaultdict(set)
         self._continuations = Counter()
+        self._work = WorkLedger(self._violate, self.figures)
 
     def catch_up(self):
         with open(self._path, "rb") as file:
@@ -92,7 +94,8 @@ class Ledger:
         for line in filter(None, whole.split(b"\n")):
             if line.endswith(b"}]"):
                 event, life, fields = json.loads(line)
-                getattr(self, f"_on_{event}")(life, **fields)
+                handler = f"_on_{event}"
+                getattr(self if hasattr(self, handler) else self._work, handler)(life, **fields)
 
     def _violate(self, kind, detail):
         self.violations.append(Violation(kind, detail))
@@ -318,6 +321,7 @@ class Ledger:
     def unfinished(self, receipt):
         """What is still owed. `receipt(sender, id)` is asked only why a message has not arrived."""
         found = [Violation("lost", f"the cut-off turn of {session} never ran again") for session in self._unended]
+        found += map(Violation._make, self._work.unfinished())
         blind_waits = self._blind_waits.copy()
         blind_supersedes = Counter({pair: len(tags) for pair, tags in self._blind_supersedes.items()})
         for letter in self._letters.values():

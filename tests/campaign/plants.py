@@ -8,11 +8,15 @@ from typing import NamedTuple
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.domain import states
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.keys import ReplayKeys
 from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.links import frames
-from peerbus.actors.store import answers, grants, hosts, messages, queues, sessions, turns
+from peerbus.actors.store import amendments, answers, grants, hosts, messages, queues, sessions, steps, timers, turns
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.schema import IS_QUEUED
+from peerbus.caller import Caller
+from peerbus.runners import endings
+from tests.campaign.world import POOL
 
 
 class Plant(NamedTuple):
@@ -112,3 +116,50 @@ def trust_that_the_home_is_there(real, db):
 @plant("two owners", hosts, "is_alive", every=10)
 def take_a_live_host_for_dead(real, db, host):
     return host is not None and host.name == db.host
+
+
+@plant("job twice", turns, "close")
+def queue_a_finished_job_again(real, db, envelope, *args):
+    real(db, envelope, *args)
+    if envelope.target_id == POOL:
+        requeue(db, envelope.seq)
+
+
+@plant("job lost", endings, "of_error")
+def take_a_retry_for_an_end(real, turn, *args):
+    return endings.of_value(turn, None)
+
+
+@plant("step repeated", steps, "of_turn")
+def forget_the_steps(real, db, turn):
+    return {}
+
+
+@plant("sent again", ReplayKeys, "give")
+def send_without_a_replay_key(real, keys, post):
+    pass
+
+
+@plant("early", timers, "add")
+def ignore_the_delay(real, db, envelope, due_at):
+    real(db, envelope, db.now())
+
+
+@plant("withdrawn but kept", amendments, "withdraw")
+def only_say_that_it_is_withdrawn(real, db, envelope):
+    return True
+
+
+@plant("parcel lost", Caller, "leave_block")
+def keep_what_a_block_gave_up(real, caller, block, keep):
+    return real(caller, block, keep=True)
+
+
+@plant("received again", Caller, "leave_block", every=3)
+def put_back_what_a_block_kept(real, caller, block, keep):
+    return real(caller, block, keep=False)
+
+
+@plant("parcel lost", Caller, "broadcast")
+async def broadcast_to_the_first_alone(real, caller, posts, manner):
+    return await real(caller, posts[:1], manner) * len(posts)

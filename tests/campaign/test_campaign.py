@@ -4,7 +4,8 @@ from tests.campaign import driver
 from tests.campaign.plants import PLANTS
 from tests.campaign.world import Options
 
-SEEN_AT_THE_END = ("lost", "never settled")
+# With the messages after which a fault that shows only at the end has surely struck.
+SEEN_AT_THE_END = {"lost": 150, "never settled": 150, "job lost": 1500, "parcel lost": 1500}
 
 
 def test_a_short_campaign_breaks_no_promise(tmp_path):
@@ -12,12 +13,14 @@ def test_a_short_campaign_breaks_no_promise(tmp_path):
     assert violations == []
     assert all(figures[name] for name in ("suspensions", "actors crashed", "asked: answered", "refused: denied"))
     assert all(figures[name] for name in ("reads in mid-write", "forks", "refused: store-failed"))
+    assert all(figures[name] for name in ("jobs done", "jobs retried", "steps replayed", "broadcasts"))
+    assert all(figures[f"parcels {how}"] for how in ("delayed", "withdrawn", "put back", "kept"))
 
 
 @pytest.mark.parametrize("name", PLANTS)
 def test_the_ledger_finds_a_planted_fault(tmp_path, name):
     kind = PLANTS[name].violation
-    messages = 150 if kind in SEEN_AT_THE_END else 50_000
+    messages = SEEN_AT_THE_END.get(kind, 50_000)
     moves = 200 if kind == "accepted without a home" else 0  # many, so that the first comes early
     options = Options(hosts=2, kills=0, moves=moves, messages=messages, restart_every=0, patience=1, plant=name)
     assert kind in {violation.kind for violation in driver.run(tmp_path, options, stop_at=[kind]).violations}

@@ -8,7 +8,8 @@ from peerbus import Allow
 OPEN = [f"open-{number}" for number in range(3)]  # a rule lets every sender in
 GATED = [f"gated-{number}" for number in range(2)]  # only grants do
 VAULT = "vault"  # nothing does
-RULES = [Allow("sender-*", "open-*"), Allow("sender-*", "box-*")]
+POOL = "pool"  # every host works for it
+RULES = [Allow("sender-*", "open-*"), Allow("sender-*", "box-*"), Allow("client-*", POOL), Allow("*", "sink-*")]
 SENDERS_PER_HOST = 3
 
 
@@ -42,6 +43,10 @@ class World:
 
     def senders(self, index):
         return [f"sender-{index % self.options.hosts}-{number}" for number in range(SENDERS_PER_HOST)]
+
+    @property
+    def sinks(self):
+        return [f"sink-{index}" for index in range(self.options.hosts)]
 
     @property
     def boxes(self):
