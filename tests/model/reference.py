@@ -5,11 +5,19 @@ It imports nothing of the product. A text is used once, so it also serves as its
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 MAX_SENDS, WINDOW, MAX_PENDING, MAX_ATTEMPTS, MAX_CHAIN = 4, 1050, 3, 2, 2
 RULES = [("ann", "*"), ("*", "cat"), ("bob", "ann"), ("cat", "dan")]
 AGENTS = ("cat", "dan")
 IDS = ("ann", "bob", *AGENTS)
+POLICIES = {"cat": {}, "dan": {"retries": 1, "batch": 3}}
+ASKED_RETRIES = 10  # for `Retry`, where the policy has none
+
+
+def data_of(text):
+    """Every other text is sent with data."""
+    return {"of": [text]} if int(text[1:]) % 2 else None
 
 
 class Refused(Exception):
@@ -24,6 +32,9 @@ class Mail:
     kind: str = "message"
     mode: str = "followup"
     chain: int = 0
+    data: object = None
+    due: float | None = None
+    expires: float | None = None
     receipt: tuple = ("queued", None, None)  # status, outcome, turn
     sent: tuple | None = None  # what `send` returned: target state, pending, the replaced mail
     unchecked: bool = False  # it was stored for a session with no owner, which checks its permission again
@@ -31,6 +42,10 @@ class Mail:
     verdict: str | None = None  # with the ask's status
     answer: "Mail | None" = None  # of a question
     to_nobody: bool = False  # of an answer: its asker had been deleted, so nothing was stored
+
+    @property
+    def is_answered(self):
+        return self.answer is not None and not self.answer.to_nobody
 
 
 @dataclass(eq=False)
@@ -61,6 +76,10 @@ class Turn:
     running: bool = False
     due: float = 0  # after a `CutOff` it rests, for less than the shortest step of a trial's clock
     taken: list = field(default_factory=list)  # by steering or by its own waits
+    heard_the_user: bool = False  # in mail that it has given back since
+    retries: int = 0
+    sent: list = field(default_factory=list)  # by its own handle, in any attempt
+    unrepeated: list = field(default_factory=list)  # what this attempt has yet to send of that
 
 
 @dataclass(eq=False)
@@ -92,6 +111,7 @@ class Bus:
         self.sessions = {}
         self.grants = set()
         self.keys = {}
+        self.timed = []  # mail with a delay or an expiry
         self.sends = defaultdict(list)
 
     # Sending.
@@ -104,7 +124,7 @@ class Bus:
     def permits(self, sender, target):
         return (sender, target) in self.grants or any(a in ("*", sender.id) and b in ("*", target.id) for a, b in RULES)
 
-    def send(self, sender, id, text, kind="message", mode="followup", key=None, supersede=False):
+    def send(self, sender, id, text, kind="message", mode="followup", key=None, supersede=False, *, delay=None):
         if sender and (sender.archived or sender.deleted):
             raise Refused("unauthorized")
         target = self.find(id)
@@ -112,14 +132,14 @@ class Bus:
             if (first.kind, first.text) != (kind, text):
                 raise Refused("key-conflict")
             return first
-        chain = self.chain(sender) + 1 if sender else 0
+        chain = 0 if not sender else 1 if delay else self.chain(sender) + 1  # a long delay starts a new chain
         pending = [mail for mail in target.queued if mail.sender is sender and mail.kind != "answer"]
         replaced = next((mail for mail in reversed(pending) if supersede and mail.kind == "message"), None)
         recent = [at for at in self.sends[sender, target] if at > self.now - WINDOW]
         backlog = [mail for mail in pending if mode == "note" or mail.mode != "note"]  # notes block only notes
         for code, applies in {
-            "self-send": sender is target,
-            "denied": sender and not self.permits(sender, target),
+            "self-send": sender is target and not delay,
+            "denied": sender and sender is not target and not self.permits(sender, target),
             "target-archived": target.archived,
             "rate-limited": sender and len(recent) >= MAX_SENDS,
             "target-backlog": sender and len(backlog) >= MAX_PENDING and not replaced,
@@ -128,8 +148,12 @@ class Bus:
         }.items():
             if applies:
                 raise Refused(code)
-        mail = Mail(sender, target, text, kind, mode, chain)
+        mail = Mail(sender, target, text, kind, mode, chain, data_of(text))
         self.sends[sender, target].append(self.now)
+        if delay:
+            mail.receipt, mail.due = ("scheduled", None, None), self.now + delay
+            mail.sent = ("scheduled", len(pending), None)
+            return mail
         if key is not None:
             self.keys[sender, target, key] = mail
         target.inbox.insert(target.inbox.index(replaced) if replaced else len(target.inbox), mail)
@@ -142,9 +166,61 @@ class Bus:
         mail.sent = (state, len(pending) + (not replaced), replaced)
         return mail
 
+    def send_timed(self, sender, id, text, delay, expires):
+        mail = self.send(sender, id, text, delay=delay)
+        mail.expires = expires and self.now + (delay or 0) + expires
+        self.timed.append(mail)
+        return mail
+
+    def send_in_turn(self, session, id, text):
+        """A later attempt gets what the first was told."""
+        turn = session.turn
+        mail = self.send(session, id, text, key=(turn.number, text))
+        if mail not in turn.sent:
+            turn.sent.append(mail)
+        return mail
+
+    def broadcast(self, sender, ids, text):
+        """The mail or the error code for each."""
+        results = {}
+        for id in ids:
+            try:
+                results[id] = self.send(sender, id, text)
+            except Refused as refusal:
+                (results[id],) = refusal.args
+        return results
+
+    def withdraw(self, mail):
+        session = mail.target
+        if mail.receipt[0] in ("scheduled", "queued"):
+            self.discard(mail)
+        elif mail.receipt[1] == "running":
+            for other in [*session.turn.mail, *session.turn.taken]:
+                if other is not mail and not other.is_answered:
+                    other.receipt = ("queued", None, None)
+            self.end_turn(session, "cancelled")
+        elif mail in session.owed and mail.answer is None:
+            self.settle(mail, "failed")  # its receipt still says that it was read
+        else:
+            return False
+        return True
+
+    def retry(self, mail):
+        if mail.receipt[1] != "failed" or (mail.is_answered and mail.answer.verdict == "answered"):
+            raise Refused("not-failed")
+        if mail.answer and mail.answer.receipt[0] == "queued":
+            self.discard(mail.answer)
+        mail.answer = mail.expires = None
+        self.requeue(mail)
+
+    def requeue(self, mail):
+        mail.receipt, mail.unchecked = ("queued", None, None), mail.sender not in (None, mail.target)
+        if not any(wait.wants(mail) for wait in mail.target.waits):
+            self.arrive(mail)
+
     def chain(self, session):
         turn = session.turn
-        if turn is None or any(mail.sender is None for mail in [*turn.mail, *turn.taken]):
+        if turn is None or turn.heard_the_user or any(mail.sender is None for mail in [*turn.mail, *turn.taken]):
             return 0
         return max(mail.chain for mail in turn.mail if mail.mode != "note")
 
@@ -169,6 +245,15 @@ class Bus:
             raise Refused("unauthorized")
         return self.begin(Wait(session, self.now + timeout, sender, question))
 
+    def receive(self, session, keeps):
+        """With no time to wait. A block that raises leaves its message where it was."""
+        wait = self.wait(session, 0)
+        if keeps:
+            self._serve(wait)
+        else:
+            self.end_wait(wait, next(filter(wait.wants, session.queued), None))
+        return wait.result
+
     def begin(self, wait):
         wait.session.waits.append(wait)
         return wait
@@ -177,10 +262,11 @@ class Bus:
         wait.done, wait.result = True, result
         wait.session.waits.remove(wait)
 
-    def settle(self, question, verdict, text=""):
+    def settle(self, question, verdict, text="", data=None):
         if question.kind == "question" and question.answer is None:
             asker = question.sender
             question.answer = Mail(question.target, asker, text, "answer", question=question, verdict=verdict)
+            question.answer.data = data
             question.answer.chain, question.answer.to_nobody = question.chain, bool(asker and asker.deleted)
             if asker:
                 asker.inbox.append(question.answer)
@@ -193,7 +279,7 @@ class Bus:
 
     def held(self, session):
         claimed = session.turn.mail if session.turn else []
-        asked = [mail for mail in claimed if mail.kind == "question" and (not mail.answer or mail.answer.to_nobody)]
+        asked = [mail for mail in claimed if mail.kind == "question" and not mail.is_answered]
         return [mail for mail in session.owed if mail.answer is None] + asked
 
     def reply(self, session, text, question=None):
@@ -206,7 +292,7 @@ class Bus:
                     return mail
         if len(held) != 1:
             raise Refused("no-pending-ask")
-        self.settle(held[0], "answered", text)
+        self.settle(held[0], "answered", text, data_of(text))
         return held[0]
 
     # Turns.
@@ -224,6 +310,20 @@ class Bus:
             if mail.receipt[0] == "claimed":
                 mail.receipt = ("claimed", outcome, turn.number)
                 self.settle(mail, "answered" if text else "failed", text or "")
+
+    def defer(self, session):
+        for mail in session.turn.mail:
+            if mail.kind == "question" and not mail.is_answered:
+                mail.receipt, mail.answer = ("received", None, None), None
+                session.owed.append(mail)
+
+    def runs_again(self, session, *, asked):
+        """After an exception, which may be a `Retry` that has `asked` for it."""
+        if session.turn.retries >= POLICIES[session.id].get("retries", ASKED_RETRIES if asked else 0):
+            return False
+        session.turn.retries += 1
+        self.cut_off(session, crash=False, rests=True)
+        return True
 
     def cut_off(self, session, *, crash, rests=False):
         if session.running:
@@ -274,6 +374,9 @@ class Bus:
         self.cancel(id)
         session = self.sessions.pop(id)
         session.deleted = True
+        for mail in self.timed:
+            if mail.target is session and mail.receipt[0] == "scheduled":
+                self.discard(mail)
         self.grants = {pair for pair in self.grants if session not in pair}
         for wait in list(session.waits):
             self.end_wait(wait, "unauthorized")
@@ -290,10 +393,11 @@ class Bus:
         return session.id in AGENTS and bool(session.turn or any(mail.mode != "note" for mail in session.queued))
 
     def proceed(self):
+        self._ring()
         for session in self.sessions.values():
             if session.live:
                 self._check_again(session)
-            if session.turn and not session.running and not session.archived:
+            if session.turn and not session.running:
                 self._recover(session)
         for session in self.sessions.values():
             for wait in sorted(session.waits, key=lambda wait: (wait.question is None, not wait.edge)):
@@ -301,10 +405,27 @@ class Bus:
             if session.live and not session.archived and not session.running and self.has_work(session):
                 self._start(session)
 
+    def _ring(self):
+        for mail in sorted((mail for mail in self.timed if mail.receipt[0] == "scheduled"), key=lambda mail: mail.due):
+            if mail.due > self.now:
+                break
+            sender, target = mail.sender, mail.target
+            if sender is target or (not (sender.deleted or sender.archived) and self.permits(sender, target)):
+                target.inbox.append(mail)
+                self.requeue(mail)
+            else:
+                self.discard(mail)
+        for mail in self.timed:
+            if mail.expires and mail.expires <= self.now:
+                mail.expires = None  # mail that was taken in time stays, even if it is given back
+                if mail.receipt[0] == "queued":
+                    self.discard(mail)
+
     def _recover(self, session):
+        session.turn.heard_the_user |= any(mail.sender is None for mail in session.turn.taken)
         while session.turn.taken:
             session.turn.taken.pop().receipt = ("queued", None, None)
-        if session.turn.crashes >= MAX_ATTEMPTS:
+        if session.turn.crashes >= MAX_ATTEMPTS and not session.archived:
             self.end_turn(session, "failed")
 
     def _check_again(self, session):
@@ -329,12 +450,15 @@ class Bus:
             return
         if session.turn is None:
             lanes = {mode: [m for m in session.queued if m.mode == mode] for mode in ("steer", "followup", "note")}
-            claimed = (lanes["steer"] or lanes["followup"][:1]) + lanes["note"]
+            next_ones = lanes["followup"][: POLICIES[session.id].get("batch", 1)]
+            batch = list(takewhile(lambda mail: mail.kind == "message", next_ones))
+            claimed = (lanes["steer"] or batch or next_ones[:1]) + lanes["note"]
             session.turns += 1
             session.turn = Turn(session.turns, sorted(claimed, key=session.inbox.index))
             for mail in claimed:
                 mail.receipt = ("claimed", "running", session.turns)
         session.turn.attempt += 1
+        session.turn.unrepeated = list(session.turn.sent)
         session.turn.running = True
 
     def roster(self, session):

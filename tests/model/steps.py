@@ -19,19 +19,27 @@ MODE = ("followup", "followup", "steer", "note")
 TIMEOUT = (0, 250, 10**5)
 NUMBER = (0, 1, 2, 3)
 VERB = ("release", "release", "cancel", "cancel", "archive", "unarchive", "unarchive", "unarchive", "delete")
-SINGLE = ("router", "allowlist", "rate-limiter", "ask-coordinator", "session-manager", "scheduler")
+ENDING = ("text", "text", "text", "silent", "raise", "raise", "cut off", "retry", "defer")
+DELAY, EXPIRY = (None, 120, 120, 320), (None, 160)  # see `trial.STOPS`
+SINGLE = ("router", "allowlist", "rate-limiter", "ask-coordinator", "session-manager", "scheduler", "alarm")
 ACTOR = (*SINGLE, "sessions", "runners", *(f"sessions/{id}" for id in (*IDS, "cat")), "runners/cat", "runners/dan")
 
 # Each step: its weight, and the choices for its arguments. A key that ends in "!" is that key with a new text.
 STEPS = {
     "send": (16, [PAIR, MODE, (None, None, None, None, "k", "k", "k!"), (False, False, True)]),
     "ask": (8, [PAIR, TIMEOUT, (None, None, None, None, "q", "q", "q!", "k")]),
+    "send_timed": (4, [(*PAIR, ("cat", "cat"), ("dan", "dan")), DELAY, EXPIRY]),
+    "send_in_turn": (4, [NUMBER, ID]),
+    "broadcast": (2, [ID, (IDS, ("dan", "cat"), ("bob", "nobody", "dan"))]),
+    "withdraw": (3, [NUMBER, (False, True)]),
+    "retry": (2, [NUMBER, (False, True, True)]),
+    "receive": (2, [ID, (False, True)]),
     "prompt": (1, [ID, MODE]),
     "wait": (5, [ID, TIMEOUT, (None, None, "ann", "cat")]),
     "wait_for_answer": (2, [NUMBER, TIMEOUT]),
     "give_up": (1, [NUMBER]),
     "reply": (4, [NUMBER, (False, True)]),
-    "end_turn": (7, [NUMBER, ("text", "text", "silent", "raise", "cut off")]),
+    "end_turn": (9, [NUMBER, ENDING]),
     "take_steering": (2, [NUMBER]),
     "wait_in_turn": (2, [NUMBER]),
     "grant": (5, [GRANT]),
@@ -39,7 +47,7 @@ STEPS = {
     "roster": (1, [ID]),
     "manage": (6, [VERB, ID]),
     "open": (1, [ID]),
-    "pause": (1, [(1, 3, 8)]),
+    "pause": (3, [(1, 1, 2, 8)]),
     "kill": (4, [ACTOR]),
     "reopen": (1, []),
 }

@@ -3,9 +3,14 @@
 import pytest
 from hypothesis import find, given, settings
 
+from peerbus import Turn
 from peerbus.actors.allowlist import Allowlist
-from peerbus.actors.domain import chains, failures, keys
-from peerbus.actors.store import answers, messages, waits
+from peerbus.actors.domain import chains, data, failures, keys, times
+from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.actors.domain.states import FAILED
+from peerbus.actors.store import amendments, answers, messages, queues, timers, turns, waits
+from peerbus.caller import Caller
+from peerbus.runners import endings
 from tests.model.steps import SCRIPTS, UNSHRUNK
 from tests.model.trial import agree, differs, play
 
@@ -42,6 +47,14 @@ CORNERS = {
     "a turn rests after a CutOff, in the next host too": [
         *(send("ann", "cat"), ("end_turn", 0, "cut off"), send("ann", "cat"), ("reopen",), ("pause", 1)),
     ],
+    "an archived session's cut-off turn gives back what it took": [
+        *(send("ann", "cat"), send("bob", "cat"), ("wait_in_turn", 0), ("manage", "archive", "cat")),
+        ("kill", "runners/cat"),
+    ],
+    "mail that is due loads nobody if a wait takes it": [
+        *(("manage", "release", "cat"), ("wait", "cat", 10**5, None), ("send_timed", ("cat", "cat"), 120, None)),
+        ("pause", 2),
+    ],
     "unarchiving loads nobody for a note": [("prompt", "dan", "note"), ("reopen",), ("manage", "unarchive", "dan")],
 }
 
@@ -76,6 +89,18 @@ FAULTS = {
         "discard",
         lambda _: lambda db, mail, reason: [messages.move(db, envelope, "discard") for envelope in mail],
     ),
+    "a delay is ignored": (timers, "add", lambda add: lambda db, envelope, _: add(db, envelope, db.now())),
+    "mail never expires": (times, "expiry", lambda _: lambda due_at, expires: due_at + 10**6),
+    "a withdrawal does nothing": (amendments, "withdraw", lambda _: lambda db, envelope: True),
+    "a withdrawal ends all of a turn's mail": (turns, "finish_for_some", lambda _: lambda *a: turns.finish(*a[:-1])),
+    "a policy's retries are ignored": (endings, "of_error", lambda real: lambda *a: real(*a[:-1], TurnPolicy())),
+    "failed mail stays failed": (amendments, "retry", lambda real: lambda db, e: e.position is FAILED or real(db, e)),
+    "a deferred question is answered": (Turn, "defer", lambda _: lambda turn: None),
+    "a batch has one message": (queues, "for_turn", lambda real: lambda db, session, batch=1: real(db, session)),
+    "a broadcast runs backwards": (Caller, "broadcast", lambda real: lambda c, posts, how: real(c, posts[::-1], how)),
+    "a block that raises keeps its message": (Caller, "leave_block", lambda real: lambda *a, keep: real(*a, keep=True)),
+    "data is dropped": (data, "unpack", lambda _: lambda packed: None),
+    "a turn that runs again sends again": (keys.ReplayKeys, "give", lambda _: lambda *arguments: None),
 }
 
 

@@ -12,10 +12,11 @@ import trio.testing
 
 import peerbus
 from tests.model import reference
-from tests.model.reference import AGENTS, IDS, Refused
+from tests.model.reference import AGENTS, IDS, POLICIES, Refused, data_of
 from tests.support import Call, loaded, settle
 
 PAUSE = 100  # seconds; every timeout and window ends well between two multiples of it
+STOPS = (30, 55, PAUSE)  # within a pause: mail is due before the first, waits end before the second, then mail expires
 SECRET = "only the application may read this"
 SETTINGS = {
     "allow": [peerbus.Allow(*rule) for rule in reference.RULES],
@@ -31,6 +32,10 @@ SETTINGS = {
 
 class Mismatch(AssertionError):
     pass
+
+
+class Unhandled(Exception):
+    """Ends a `receive` block."""
 
 
 def same(what, real, expected):
@@ -70,7 +75,8 @@ class Trial:
         return result
 
     async def start_host(self):
-        opening = peerbus.open_host(self.home, agents={"agent": self.agent}, **SETTINGS)
+        agents = {id: peerbus.agent(self.agent, **policy) for id, policy in POLICIES.items()}
+        opening = peerbus.open_host(self.home, agents=agents, **SETTINGS)
         self.host = await self.stack.enter_async_context(opening)
 
     async def close_host(self):
@@ -118,6 +124,10 @@ class Trial:
         first = self.model.keys.get((session, self.model.sessions.get(target), key))
         return first.text if first else self.text, key and key.rstrip("!")
 
+    def amendable(self):
+        """The mail that may be withdrawn or retried."""
+        return [mail for mail in self.ids if mail.kind != "answer" and not mail.target.deleted]
+
     def name(self, mail, id):
         same(f"the id of {mail.text}", id, self.ids.setdefault(mail, id))
 
@@ -126,8 +136,8 @@ class Trial:
     def same_message(self, message, mail):
         same(
             "a message",
-            message and (message.text, message.kind, message.sender, message.status),
-            mail and (mail.text, mail.kind, mail.sender and mail.sender.id, mail.verdict),
+            message and (message.text, message.data, message.kind, message.sender, message.status),
+            mail and (mail.text, mail.data, mail.kind, mail.sender and mail.sender.id, mail.verdict),
         )
         if mail:
             self.name(mail, message.id)
@@ -141,13 +151,27 @@ class Trial:
         for message, mail in zip(messages, mails, strict=True):
             self.same_message(message, mail)
 
+    def same_result(self, sent, mail):
+        if mail:
+            session = mail.sender
+            state, pending, replaced = mail.sent
+            same("the result", (sent.target_state, sent.replaced), (state, self.ids.get(replaced)))
+            self.model.proceed()
+            if mail not in self.ids and mail.receipt[0] not in ("queued", "scheduled"):
+                # A wait takes it in the send's own commit. A turn may, or it may begin in the next.
+                if mail.receipt[0] == "received" or sent.pending_from_you < pending:
+                    pending = sum(each.sender is session and each.kind != "answer" for each in mail.target.queued)
+                mail.sent = state, pending, replaced
+            same("pending_from_you", sent.pending_from_you, pending)
+            self.name(mail, sent.message_id)
+
     def same_ending(self, call, wait):
         result, code = (None, wait.result) if isinstance(wait.result, str) else (wait.result, None)
         same("the refusal of a wait", call._error and call._error.code, code)
         if code is None and wait.edge:
             answer = call._value
-            expected = (result.verdict, result.text or None) if result else ("pending", None)
-            same("the answer", (answer.status, answer.text), expected)
+            expected = (result.verdict, result.text or None, result.data) if result else ("pending", None, None)
+            same("the answer", (answer.status, answer.text, answer.data), expected)
             same("whether an answer gives the secret away", SECRET in repr(answer), False)
             self.name(wait.question, answer.ask_id)
         elif code is None:
@@ -178,29 +202,67 @@ class Trial:
     # Steps.
 
     async def open(self, id):
-        opening = self.host.session(id, agent="agent" if id in AGENTS else None)
+        opening = self.host.session(id, agent=id if id in AGENTS else None)
         handle, session = await self.both(opening, self.model.open, id)
         self.handles[session] = handle
 
     async def send(self, pair, mode, key, supersede):
         (session, handle), target = await self.handle(pair[0]), pair[1]
         text, key = self.letter(session, target, key)
-        sending = handle.send(target, text, mode=mode, key=key, supersede=supersede)
-        sent, mail = await self.both(sending, self.model.send, session, target, text, "message", mode, key, supersede)
-        if mail:
-            state, pending, replaced = mail.sent
-            same("the result", (sent.target_state, sent.replaced), (state, self.ids.get(replaced)))
-            self.model.proceed()
-            if mail not in self.ids and mail.receipt[0] != "queued":
-                # A wait takes it in the send's own commit. A turn may, or it may begin in the next.
-                if mail.receipt[0] == "received" or sent.pending_from_you < pending:
-                    pending = sum(each.sender is session and each.kind != "answer" for each in mail.target.queued)
-                mail.sent = state, pending, replaced
-            same("pending_from_you", sent.pending_from_you, pending)
-            self.name(mail, sent.message_id)
+        sending = handle.send(target, text, data=data_of(text), mode=mode, key=key, supersede=supersede)
+        self.same_result(
+            *await self.both(sending, self.model.send, session, target, text, "message", mode, key, supersede)
+        )
+
+    async def send_timed(self, pair, delay, expires):
+        (session, handle), target, text = await self.handle(pair[0]), pair[1], self.text
+        sending = handle.send(target, text, data=data_of(text), delay=delay, expires=expires)
+        self.same_result(*await self.both(sending, self.model.send_timed, session, target, text, delay, expires))
+
+    async def send_in_turn(self, number, target):
+        """A turn that runs again first repeats what it sent before."""
+        if id := pick(sorted(self.turns), number):
+            session, text = self.model.sessions[id], self.text
+            if session.turn.unrepeated:
+                first = session.turn.unrepeated.pop(0)
+                target, text = first.target.id, first.text
+            sending = self.turns[id][0].session.send(target, text, data=data_of(text))
+            self.same_result(*await self.both(sending, self.model.send_in_turn, session, target, text))
+
+    async def broadcast(self, id, targets):
+        session, handle = await self.handle(id)
+        sending = handle.broadcast(targets, self.text, data=data_of(self.text))
+        results, expected = await self.both(sending, self.model.broadcast, session, targets, self.text)
+        same("the targets", list(results), list(expected))
+        for target, mail in expected.items():
+            code = mail if isinstance(mail, str) else None
+            same(f"the refusal for {target}", getattr(results[target], "code", None), code)
+            if code is None:
+                self.name(mail, results[target].message_id)
+
+    async def withdraw(self, number, by_host):
+        if mail := pick(self.amendable(), number):
+            handle = self.host if by_host else self.handles.get(mail.sender, self.host)
+            same("the withdrawal", *await self.both(handle.withdraw(self.ids[mail]), self.model.withdraw, mail))
+
+    async def retry(self, number, only_failed):
+        if mail := pick([mail for mail in self.amendable() if mail.receipt[1] == "failed" or not only_failed], number):
+            await self.both(self.host.retry(self.ids[mail]), self.model.retry, mail)
+
+    async def receive(self, id, keeps):
+        session, handle = await self.handle(id)
+
+        async def block():
+            with contextlib.suppress(Unhandled):
+                async with handle.receive(timeout=0) as message:
+                    if not keeps:
+                        raise Unhandled
+            return message
+
+        self.same_message(*await self.both(block(), self.model.receive, session, keeps))
 
     async def prompt(self, id, mode):
-        sending = self.host.prompt(id, self.text, mode=mode)
+        sending = self.host.prompt(id, self.text, data=data_of(self.text), mode=mode)
         sent, mail = await self.both(sending, self.model.send, None, id, self.text, "message", mode)
         if mail:
             self.name(mail, sent.message_id)
@@ -208,7 +270,7 @@ class Trial:
     async def ask(self, pair, timeout, key):
         (session, handle), target = await self.handle(pair[0]), pair[1]
         text, key = self.letter(session, target, key)
-        asking = handle.ask(target, text, timeout=timeout, key=key)
+        asking = handle.ask(target, text, data=data_of(text), timeout=timeout, key=key)
         await self.both(asking, self.model.ask, session, target, text, timeout, key)
 
     async def wait(self, id, timeout, sender):
@@ -231,7 +293,7 @@ class Trial:
         questions = [mail for mail in self.ids if mail.kind == "question" and not mail.target.deleted]
         if question := pick(questions, number):
             session, handle = await self.handle(question.target.id)
-            replying = handle.reply(self.text, ask_id=self.ids[question] if by_id else None)
+            replying = handle.reply(self.text, data=data_of(self.text), ask_id=self.ids[question] if by_id else None)
             replied, answered = await self.both(
                 replying, self.model.reply, session, self.text, question if by_id else None
             )
@@ -242,14 +304,16 @@ class Trial:
         if id := pick(sorted(self.turns), number):
             (turn, ending), session = self.turns[id], self.model.sessions[id]
             turn.save(self.text)
-            ending.send_nowait(
-                {"text": self.text, "silent": None, "raise": ValueError(SECRET), "cut off": peerbus.CutOff()}[how]
-            )
+            errors = {"raise": ValueError(SECRET), "cut off": peerbus.CutOff(), "retry": peerbus.Retry(SECRET, after=5)}
+            ending.send_nowait(self.text if how == "text" else errors.get(how))
+            if how == "defer":
+                turn.defer()
+                self.model.defer(session)
             if how == "cut off":
                 self.model.cut_off(session, crash=True, rests=True)
-            else:
+            elif how not in errors or not self.model.runs_again(session, asked=how == "retry"):
                 session.state = self.text
-                self.model.end_turn(session, "failed" if how == "raise" else "completed", how == "text" and self.text)
+                self.model.end_turn(session, "failed" if how in errors else "completed", how == "text" and self.text)
 
     async def take_steering(self, number):
         if id := pick(sorted(self.turns), number):
@@ -282,9 +346,12 @@ class Trial:
 
     async def pause(self, times):
         for _ in range(times):
-            self.clock.jump(PAUSE)
-            self.model.now += PAUSE
-            await self.check()
+            began = self.model.now
+            timers = [at for mail in self.model.timed for at in (mail.due, mail.expires) if at]
+            for stop in STOPS if any(began < at < began + PAUSE for at in timers) else [PAUSE]:
+                self.clock.jump(began + stop - self.model.now)
+                self.model.now = began + stop
+                await self.check()
 
     async def kill(self, path):
         await self.pause(1)  # or its supervisor would give up
