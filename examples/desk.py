@@ -54,14 +54,17 @@ async def clerk(turn: peerbus.Turn) -> None:
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
     async def remind(turn: peerbus.Turn) -> None:
-        print(f"{turn.text}: {len(await (await host.session('desk')).questions())}", flush=True)
+        await opened.wait()  # a reminder that was missed runs as soon as the host starts
+        print(f"{turn.text}: {len(await desk.questions())}", flush=True)
 
+    opened = asyncio.Event()
     agents = {"clerk": peerbus.agent(clerk), "reader": reader, "reminder": peerbus.agent(remind)}
     async with peerbus.open_host("desk-bus", agents=agents, allow=[peerbus.Allow("desk", "readers")]) as host:
         await host.pool("readers", agent="reader", size=4)
         desk = await host.pool("desk", agent="clerk", size=8)
         await host.session("reminder", agent="reminder")
         await host.schedule("morning", "reminder", "Open tickets", cron=os.environ.get("DESK_CRON", "0 9 * * *"))
+        opened.set()
         yield {"host": host, "desk": desk}
 
 

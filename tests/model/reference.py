@@ -206,7 +206,8 @@ class Bus:
         return True
 
     def retry(self, mail):
-        if mail.receipt[1] != "failed" or (mail.is_answered and mail.answer.verdict == "answered"):
+        answer_stands = mail.answer and mail.answer.verdict == "answered" and not mail.sender.deleted
+        if mail.receipt[1] != "failed" or answer_stands:
             raise Refused("not-failed")
         if mail.answer and mail.answer.receipt[0] == "queued":
             self.discard(mail.answer)
