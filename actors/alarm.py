@@ -1,6 +1,7 @@
 """The alarm: it queues delayed mail when that is due, drops mail that has expired, and fires schedules.
 
-Every host has one, and each does what is due in a transaction. So whichever is first does it, once.
+Every host has one, and each does what is due in a transaction. So whichever is first does it, once. A schedule
+is fired only by its own application's hosts, or a prompt for each slot would pile up while that is down.
 """
 
 from __future__ import annotations
@@ -43,6 +44,7 @@ class Alarm(BusActor):
     def __init__(self, host: HostState, writer: Writer, allowlist: ActorRef) -> None:
         super().__init__(host, writer)
         self._allowlist = allowlist
+        self._app = host.app or ""
         self._timer: Timer | None = None
         self._set_for = math.inf
 
@@ -62,7 +64,7 @@ class Alarm(BusActor):
     def _look(self, _: _Look) -> None:
         now = self.db.now()
         self._set(now + _LOOK)  # first, in case the store cannot be read
-        if self.db.is_lost or self.writer.is_blocked or (due_at := timers.earliest(self.db)) is None:
+        if self.db.is_lost or self.writer.is_blocked or (due_at := timers.earliest(self.db, self._app)) is None:
             return
         if due_at <= now:
             self.submit(_Ring())
@@ -83,7 +85,7 @@ class Alarm(BusActor):
                 answers.discard(db, [envelope], refusal)
             else:
                 self._queue(envelope)
-        for schedule in schedules.due(db, _STEP):
+        for schedule in schedules.due(db, self._app, _STEP):
             self._fire(schedule)
         self.writer.after(self.ref.tell, _Look())
 
@@ -122,7 +124,7 @@ class Alarm(BusActor):
             admission.store_for_later(db, Delivery(post, None, target))
 
     def _schedule(self, message: m.Schedule) -> None:
-        post, app = message.prompt, self.host.app or ""
+        post, app = message.prompt, self._app
         target = sessions.named(self.db, post.address)
         if target is None:
             raise access.unknown(post.address)
@@ -134,7 +136,7 @@ class Alarm(BusActor):
         schedules.save(self.db, row)
 
     def _unschedule(self, message: m.Unschedule) -> bool:
-        return schedules.remove(self.db, self.host.app or "", message.name)
+        return schedules.remove(self.db, self._app, message.name)
 
     handlers: ClassVar[Handlers] = {_Look: _look, Timed: _timed}
     writes: ClassVar[Handlers] = {_Ring: _ring, m.Schedule: _schedule, m.Unschedule: _unschedule}

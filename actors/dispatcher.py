@@ -17,10 +17,11 @@ from peerbus.actors.domain.post import CONTINUATION, NOTE
 from peerbus.actors.domain.states import TurnEnd
 from peerbus.actors.host_state import HostState
 from peerbus.actors.runner import Ended, RunnerRef
-from peerbus.actors.store import queues, sessions, steps, summaries, turn_rows, turns
+from peerbus.actors.store import deferred, queues, sessions, steps, summaries, turn_rows, turns
 from peerbus.actors.turn_limiter import Gate, Ticket, TurnLimiter
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
+from peerbus.supervision.timers import Timer
 
 _DEFAULT_POLICY = TurnPolicy()
 _MAX_RESTING = 1000  # turns of a pool that wait for their next attempt; while so many fail, it takes no new mail
@@ -39,7 +40,7 @@ class Dispatcher:
         self.policy = _DEFAULT_POLICY
         self.gate: Gate | None = None
         self._ticket: Ticket | None = None  # for the next turn or the load, until that has begun
-        self._pauses: dict[tuple[int, int], bool] = {}  # by turn and attempt, whether a timed pause still lasts
+        self._pauses: dict[tuple[int, int], Timer] = {}  # by turn and attempt
 
     @property
     def is_busy(self) -> bool:
@@ -80,6 +81,8 @@ class Dispatcher:
         """One that was cut off, or else one for the oldest mail. False if there is nothing more to do."""
         db, resting = self._writer.db, 0
         open_turns = summaries.of_session(db, session.serial).open_turns
+        if len(self._pauses) > len(open_turns):  # some are of attempts that are over
+            self._writer.after(self._keep_pauses, {(turn.number, turn.attempt) for turn in open_turns})
         if open_turns:
             running = {each.attempt.turn.number for each in self.runners if each.attempt is not None}
             for turn in open_turns:
@@ -88,8 +91,6 @@ class Dispatcher:
                 if self._is_to_blame(turn) or not self._must_pause(turn):
                     return self._run_again(session, runner, turn)
                 resting += 1
-        elif self._pauses:
-            self._writer.after(self._pauses.clear)
         is_held_up = resting >= (_MAX_RESTING if session.pool else 1)
         mail = [] if is_held_up else queues.for_turn(db, session.serial, self.policy.batch)
         if not mail:
@@ -115,7 +116,6 @@ class Dispatcher:
         elif self._is_to_blame(turn):
             turns.finish(db, session, turn, "fail", failure(failures.too_many_crashes(turn.crashes, turn.reason)))
         elif self.has_ticket(self.gate, retry.largest_company(turn.crashes, turn.company, most)):
-            self._writer.after(self._pauses.pop, (turn.number, turn.attempt), None)
             turns.run_again(db, turn, mail)
             self._start(runner, turn, mail)
         else:
@@ -135,7 +135,7 @@ class Dispatcher:
     def _must_pause(self, turn: TurnRow) -> bool:
         pause = (turn.number, turn.attempt)
         if pause in self._pauses:
-            return self._pauses[pause]
+            return self._pauses[pause].is_pending
         left = 0 if turn.due_at is None else turn.due_at - self._writer.db.now()
         if left > 0:
             self._writer.after(self._time_pause, pause, min(left, turn.pause))
@@ -143,15 +143,17 @@ class Dispatcher:
 
     def _time_pause(self, pause: tuple[int, int], seconds: float) -> None:
         """On the monotonic clock, so that a step of the wall clock neither ends it nor stretches it."""
-
-        def end_pause() -> None:
-            if pause in self._pauses:
-                self._pauses[pause] = False
-                self._wake()
-
         if pause not in self._pauses:
-            self._pauses[pause] = True
-            self._writer.runtime.later(seconds, end_pause)
+            self._pauses[pause] = self._writer.runtime.later(seconds, self._wake)
+
+    def _keep_pauses(self, wanted: set[tuple[int, int]]) -> None:
+        for pause in self._pauses.keys() - wanted:
+            self._pauses.pop(pause).cancel()
+
+    @property
+    def pause_ends(self) -> list[float]:
+        """On the runtime's clock."""
+        return [timer.when for timer in self._pauses.values() if timer.is_pending]
 
     def _wake(self) -> None:
         self._proxy.tell(m.WAKE)
@@ -182,6 +184,8 @@ class Dispatcher:
         if not isinstance(ending, Ending):
             self._give_back(session, attempt.turn, ending)
         elif ending.failure is None or not self._host.closing:  # else the application is pulling its resources away
+            if ending.defers and not deferred.has_room(db, session.serial, attempt.mail):
+                ending = Ending(failure=deferred.TOO_MANY, state=ending.state)
             how: TurnEnd = "complete" if ending.failure is None else "fail"
             answer = verdict(ending, self._host.settings.max_answer_bytes)
             if ending.guilty:

@@ -9,6 +9,7 @@ from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain import checks, states
 from peerbus.actors.domain.attempt import TurnRow
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.records import Event
 from peerbus.actors.host_state import HostState
 from peerbus.actors.store import events, hosts, receipts, steps, turn_rows, turns
@@ -44,8 +45,15 @@ class Reporter(BusActor):
         checks.fits("event", message.size, self.host.settings.max_answer_bytes)
         if events.count(db, turn.lead or 0) >= events.MAX_EVENTS:
             raise BusError("target-backlog", f"a message has at most {events.MAX_EVENTS} events; emit larger pieces")
-        for envelope in turns.mail_of(db, turn):
-            if envelope.position in states.CLAIMED and envelope.kind != "answer":
+        mail = [each for each in turns.mail_of(db, turn) if each.position in states.CLAIMED]
+        # Progress is often the answer in pieces. To add a note or a steer to another's turn gives no right to that.
+        served = {
+            each.sender
+            for each in mail
+            if each.seq == turn.lead or (each.lane != NOTE and each.position is not states.STEERING)
+        }
+        for envelope in mail:
+            if envelope.sender in served and envelope.kind != "answer":
                 events.add(db, envelope.seq, "progress", turn.attempt, message.text, message.data)
 
     def _keep_step(self, message: m.KeepStep) -> None:

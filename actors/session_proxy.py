@@ -201,6 +201,10 @@ class SessionProxy(BusActor):
 
     # Turns.
 
+    @property
+    def pause_ends(self) -> list[float]:
+        return self._turns.pause_ends
+
     def _is_busy(self) -> bool:
         return self._client_is_busy or self._turns.is_busy
 
@@ -442,7 +446,9 @@ class SessionProxy(BusActor):
         others = tuple(runner for runner in self._turns.runners if runner is not report.runner)
         if others == self._turns.runners:
             return
-        if self._phase is Phase.READY and others:  # one worker of a pool was killed, and is replaced
+        if self._phase is Phase.READY and others and report.runner.attempt is not None:
+            self.writer.submit(self.ref, report)  # behind its turn's end, or another worker would run that turn again
+        elif self._phase is Phase.READY and others:  # one worker of a pool was killed, and is replaced
             report.runner.close()
             self._turns.runners = others
             self.writer.submit(self.ref, m.WAKE)
@@ -472,6 +478,7 @@ class SessionProxy(BusActor):
     writes: ClassVar[Handlers] = {
         Delivery: _deliver,
         Ended: _ended,
+        Closed: lambda self, report: self.then(self._closed, report),
         m.Wake: _wake,
         m.TakeSteering: _steer,
         m.Reserve: _reserve,

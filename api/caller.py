@@ -188,9 +188,12 @@ class Caller:
         except BaseException:
             if waiter.reply.error is None:
                 self.bus.ask_coordinator.tell(Abandon(waiter))
+            elif ticket is not None and ticket.gate is not None:  # a refused ask has given up its place too
+                await self._come_back(ticket)
             raise
         finally:
-            self._waiters.discard(waiter)
+            if manner.block is None or waiter.taken is None:  # else `dispose` must be able to give its message back
+                self._waiters.discard(waiter)
         return result
 
     async def call_and_wait(self, actor: ActorRef, message: object) -> Any:
@@ -218,6 +221,7 @@ class Caller:
 
     async def leave_block(self, block: Block, *, keep: bool) -> None:
         """Returns once the store has it. That happens even if this call is cancelled."""
+        self._waiters.difference_update(block.waiters)
         taken = [waiter for waiter in block.waiters if waiter.taken is not None]
         for waiter in taken:
             self.bus.ask_coordinator.tell(Keep(waiter) if keep and not self.disposed else Abandon(waiter))

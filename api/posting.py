@@ -24,10 +24,18 @@ def post(bus: Tree, who: Who, target: object, text: object, data: object, kind: 
 
 
 def said(text: object, data: object) -> tuple[str, bytes | None, int]:
-    """The text, packed data and size of a reply or an event."""
+    """The text, packed data and size of a reply."""
     packed = packing.pack(data)
     checked, size = ("", 0) if packed is not None and text == "" else checks.text(text)
     return checked, packed, size + len(packed or b"")
+
+
+def emitted(text: object, data: object) -> tuple[str, bytes | None, int]:
+    """The same of an event. A model's stream has pieces that are only white space."""
+    if not (isinstance(text, str) and text.isspace()):
+        return said(text, data)
+    packed = packing.pack(data)
+    return text, packed, len(text.encode()) + len(packed or b"")
 
 
 def set_times(post: Post, now: float, delay: object, at: object, expires: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from peerbus.actors.domain.records import Message
@@ -23,7 +24,8 @@ class Receiving:
     async def __aenter__(self) -> Message | None:
         while True:
             self._block.waiters.clear()
-            message = await self._session.wait(sender=self._sender, timeout=self._timeout)
+            timeout = math.inf if self._timeout is None else self._timeout  # `max_wait` may still end it
+            message = await self._session.wait(sender=self._sender, timeout=timeout)
             if message is not None or self._timeout is not None:
                 return message
 

@@ -12,6 +12,8 @@ from peerbus import validation
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, data
 from peerbus.actors.domain.attempt import Attempt, StepName
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.keys import step_path
 from peerbus.caller import Caller
 from peerbus.supervision import Reply
 from peerbus.supervision.supervisor import is_async
@@ -30,19 +32,23 @@ class Steps:
             raise checks.invalid(f"step {name!r} needs a function, not {type(function).__name__}")
         validator = None if returns is None else validation.validator(returns, "returns")
         self._caller.check()
-        self._begun[name] += 1
-        step, kept = StepName(name, self._begun[name]), self._attempt.steps or {}
+        path, what = step_path.get() + name, f"the result of step {name!r}"
+        self._begun[path] += 1
+        step, kept = StepName(path, self._begun[path]), self._attempt.steps or {}
         if step in kept:
-            packed = kept[step]
-        else:
-            try:
-                packed = data.pack(await self._call(function, args), f"the result of step {name!r}")
-            except Exception:
-                if self._begun[name] == step.nth:  # the try that succeeds may be the first in the next attempt
-                    self._begun[name] -= 1
-                raise
-            await self._caller.call(self._caller.bus.reporter, m.KeepStep(self._attempt.turn, step, packed))
-        return data.unpack(packed) if validator is None else validator.check(data.unpack(packed))
+            return _read(kept[step], validator, what)
+        outside = step_path.set(f"{path}#{step.nth}/")
+        try:
+            packed = data.pack(await self._call(function, args), what)
+            result = _read(packed, validator, what)  # first, or a result that does not fit would fail every attempt
+        except BaseException:
+            if self._begun[path] == step.nth:  # the try that succeeds may be the first in the next attempt
+                self._begun[path] -= 1
+            raise
+        finally:
+            step_path.reset(outside)
+        await self._caller.call(self._caller.bus.reporter, m.KeepStep(self._attempt.turn, step, packed))
+        return result
 
     async def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """Async code runs on the host's loop, and plain code never does."""
@@ -71,6 +77,13 @@ class Steps:
 
         runtime.spawn_thread("peerbus step", work)
         return await done.wait()
+
+
+def _read(packed: bytes | None, validator: validation.Validator | None, what: str) -> Any:
+    try:
+        return data.unpack(packed) if validator is None else validator.check(data.unpack(packed))
+    except validation.Unfit as error:
+        raise BusError("invalid-data", f"in {what}, {error}") from None
 
 
 def _resolve(reply: Reply[Any], value: object, error: BaseException | None) -> None:

@@ -23,6 +23,7 @@ class TurnData(Generic[Data]):
     """The part of a turn that needs no call to the bus."""
 
     _defers = False
+    _error: BaseException | None = None  # that has failed it
 
     def __init__(self, caller: Caller, profile: Profile, attempt: Attempt) -> None:
         self.number = attempt.turn.number
@@ -67,7 +68,10 @@ class TurnData(Generic[Data]):
         self.state = state
 
     def defer(self) -> None:
-        """Leave this turn's question open when the turn ends, for a `reply` with its `ask_id`. Return nothing."""
+        """Leave this turn's question open when the turn ends, for a `reply` with its `ask_id`.
+
+        The turn must then return nothing. To tell the asker something meanwhile, use `emit`.
+        """
         self._defers = True
 
 
@@ -84,11 +88,7 @@ class Turn(TurnData[Data]):
 
     async def emit(self, text: str = "", *, data: Any = None) -> None:
         """Tell those who `watch` this turn's mail of its progress. Returns once that is committed."""
-        # A model's stream has pieces that are only white space.
-        said = (text, None, len(text)) if data is None and isinstance(text, str) and text.isspace() else None
-        await self._caller.call(
-            self._caller.bus.reporter, m.Emit(self._given.turn, *(said or posting.said(text, data)))
-        )
+        await self._caller.call(self._caller.bus.reporter, m.Emit(self._given.turn, *posting.emitted(text, data)))
 
     @cached_property
     def _steps(self) -> Steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from typing import Any
 
 from peerbus.actors.domain import checks
@@ -33,10 +34,21 @@ class Validator:
         try:
             if data is None and text.lstrip().startswith(("{", "[")):
                 return self._adapter.validate_json(text)
-            return self._adapter.validate_python(data)
+            return self._from_plain(data)
         except self._error as error:
             faults = [f"{'.'.join(map(str, each['loc'])) or 'data'}: {each['msg']}" for each in error.errors()]
             raise Unfit(f"the data is no {self._kind} ({'; '.join(faults[:_MAX_NAMED])})") from None
+
+    def _from_plain(self, data: object) -> Any:
+        """Dates, enums and tuples travel as they would in JSON. A strict type takes them only if told so."""
+        try:
+            return self._adapter.validate_python(data)
+        except self._error as unfit:
+            try:
+                written = json.dumps(data)
+            except TypeError:  # it holds bytes
+                raise unfit from None
+        return self._adapter.validate_json(written)
 
 
 def validator(kind: Any, name: str) -> Validator:

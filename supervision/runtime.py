@@ -131,6 +131,12 @@ class Runtime:
         """Run `action` on the queue after `delay` seconds."""
         return self._timers.add(delay, action)
 
+    def skip(self, seconds: float) -> None:
+        """For tests: let this much time pass at once, for `now` and `later`."""
+        with self.held():
+            self._timers.skip(seconds)
+            self.now = self._timers.now
+
     def _due(self, timers: list[Timer]) -> None:
         self.queue.extend([(self._fire, (timer,)) for timer in timers])
         if not self.busy:

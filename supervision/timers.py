@@ -17,11 +17,16 @@ _COMPACT_AT = 512  # cancelled entries; below this a sweep costs more than the m
 
 
 class Timer:
-    __slots__ = ("_timers", "action")
+    __slots__ = ("_timers", "action", "when")
 
-    def __init__(self, timers: Timers, action: Callable[[], object]) -> None:
+    def __init__(self, timers: Timers, when: float, action: Callable[[], object]) -> None:
         self._timers = timers
+        self.when = when
         self.action: Callable[[], object] | None = action
+
+    @property
+    def is_pending(self) -> bool:
+        return self.action is not None
 
     def cancel(self) -> None:
         if self.action is not None:
@@ -36,7 +41,8 @@ class Timers:
         self._fire = fire
         self._loop = loop  # moving a guest trio's deadline would wake a thread each time
         self._alarm: asyncio.TimerHandle | None = None
-        self.now = trio.lowlevel.current_clock().current_time
+        self.now = self._clock = trio.lowlevel.current_clock().current_time
+        self._skipped = 0.0
         self.cancelled = 0
         self._heap: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
@@ -50,24 +56,30 @@ class Timers:
             heapq.heapify(heap)
             self.cancelled = 0
         when = self.now() + delay
-        timer = Timer(self, action)
+        timer = Timer(self, when, action)
         heapq.heappush(heap, (when, next(self._order), timer))
         if when < self._wake_at:
             self._set_alarm(when)
         return timer
 
+    def skip(self, seconds: float) -> None:
+        """Move `now` ahead of the event loop's clock, and fire what is then due."""
+        self._skipped += seconds
+        self.now = lambda: self._clock() + self._skipped
+        self._ring()
+
     def _set_alarm(self, when: float) -> None:
         self._wake_at = when
         if self._loop is None:
-            self._sleep.deadline = when
+            self._sleep.deadline = when - self._skipped
             return
         if self._alarm is not None:
             self._alarm.cancel()
         self._alarm = None if when == math.inf else self._loop.call_later(when - self.now(), self._ring)
 
     def _ring(self) -> None:
-        heap, now, due = self._heap, self.now(), []
-        while heap and (heap[0][0] <= now or heap[0][2].action is None):
+        heap, now, due = self._heap, self._clock(), []
+        while heap and (heap[0][0] - self._skipped <= now or heap[0][2].action is None):
             timer = heapq.heappop(heap)[2]
             if timer.action is None:
                 self.cancelled -= 1

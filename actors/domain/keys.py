@@ -1,10 +1,15 @@
 """Idempotency keys. One names a single message from its sender to its target."""
 
 from collections import Counter
+from contextvars import ContextVar
 
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, shown
 from peerbus.actors.domain.post import Post
+
+# The steps that the running code is inside. A later attempt skips a finished step with all that it did. So the posts
+# and steps inside one are counted apart, or those after it would be taken for them.
+step_path: ContextVar[str] = ContextVar("peerbus step", default="")
 
 
 def check_repeat(post: Post, first: int, kind: str, body: str, data: bytes | None) -> None:
@@ -30,7 +35,8 @@ class ReplayKeys:
     def give(self, post: Post) -> None:
         import hashlib  # not at the top: it loads OpenSSL, and most hosts never get here
 
-        content = hashlib.blake2b(repr((post.address, post.kind, post.lane, post.size)).encode(), digest_size=12)
+        heading = (step_path.get(), post.address, post.kind, post.lane, post.size)
+        content = hashlib.blake2b(repr(heading).encode(), digest_size=12)
         content.update(post.body.encode())
         content.update(post.data or b"")
         stem = f"turn:{self._turn}:{content.hexdigest()}"

@@ -1,9 +1,8 @@
 """How an agent's turns are run."""
 
-import math
 from typing import NamedTuple
 
-from peerbus.actors.domain import checks
+from peerbus.actors.domain import checks, times
 from peerbus.actors.domain.errors import shown
 
 MAX_BATCH = 1000
@@ -25,7 +24,7 @@ def checked(timeout: object, retries: object, concurrency: object, batch: object
     if retries is not None and (isinstance(retries, bool) or not isinstance(retries, int) or retries < 0):
         raise checks.invalid(f"retries must be a whole number that is not negative, not {shown(retries)}")
     return TurnPolicy(
-        None if seconds == math.inf else seconds,
+        None if seconds is None or seconds > times.LONGEST_SPAN else seconds,
         retries,
         None if concurrency is None else checks.count(concurrency, "concurrency"),
         1 if batch is None else checks.count(batch, "batch", MAX_BATCH),

@@ -14,6 +14,7 @@ from peerbus.actors.store.schema import ASKS, IS_QUEUED
 # A turn's share of the notes, and of the steers: a backlog of them must not overflow a model's context.
 MAX_SHARE_MESSAGES = 100
 MAX_SHARE_BYTES = 64 << 10
+MAX_BATCH_BYTES = 16 << 20  # since a pass reads them all under the store's lock
 
 # Expired mail is passed over even before the alarm has dropped it.
 _FRESH = "(expires_at IS NULL OR expires_at > now())"
@@ -25,9 +26,11 @@ _NEXT_WAKING = f"""{WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {
 _SIZES_IN_LANE = f"""SELECT seq, octet_length(body) + coalesce(octet_length(data), 0)
     FROM messages {_OF_SESSION} AND lane = ?2 AND {ASKS} = 0
     AND {_FRESH} ORDER BY place LIMIT {MAX_SHARE_MESSAGES}"""
-_FOLLOWUPS = f"""{WHOLE} {_OF_SESSION} AND lane = {FOLLOWUP} AND {ASKS} = 0 AND {_FRESH} AND place < coalesce(
+_FOLLOWUPS = f"""{{0}} {_OF_SESSION} AND lane = {FOLLOWUP} AND {ASKS} = 0 AND {_FRESH} AND place < coalesce(
     (SELECT min(place) FROM messages {_OF_SESSION} AND lane = {FOLLOWUP} AND {ASKS} = 1), 1e19)
     ORDER BY place LIMIT ?2"""
+_WHOLE_FOLLOWUPS = _FOLLOWUPS.format(WHOLE)
+_SIZES_OF_FOLLOWUPS = _FOLLOWUPS.format("SELECT octet_length(body) + coalesce(octet_length(data), 0) FROM messages")
 
 # What a wait may take. ?2 says whether that includes questions and notices, and ?3 whether the session has an owner.
 # Then nothing is taken from a sender with mail that the owner has yet to check, or that mail would be overtaken.
@@ -65,8 +68,9 @@ def for_turn(db: Store, session: int, batch: int = 1) -> list[Envelope]:
     if mail[0].lane == STEER:
         mail = share(db, session, STEER)
     elif batch > 1 and mail[0].kind == "message":  # up to the first question or answer, which keeps its place
-        followups = messages.select(db, _FOLLOWUPS, (session, batch))
-        mail = list(itertools.takewhile(lambda envelope: envelope.kind == "message", followups))
+        totals = itertools.accumulate(size for (size,) in db.all(_SIZES_OF_FOLLOWUPS, (session, batch)))
+        followups = messages.select(db, _WHOLE_FOLLOWUPS, (session, sum(total <= MAX_BATCH_BYTES for total in totals)))
+        mail = list(itertools.takewhile(lambda envelope: envelope.kind == "message", followups)) or mail
     if not summary.has_notes:
         return mail
     notes = share(db, session, NOTE)

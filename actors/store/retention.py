@@ -86,7 +86,10 @@ def erase(db: Store) -> bool:
         span = (session, after, min(last, first + _ERASE_STEP))
         where = "target = ? AND seq > ? AND seq <= ?"
         _remove(db, [seq for (seq,) in db.all(f"SELECT seq FROM messages WHERE {where} AND kind = 'answer'", span)])
-        db.run(f"DELETE FROM events WHERE message IN (SELECT seq FROM messages WHERE {where})", span)
+        # The rows stay, so that a watcher's end still comes after the numbers that it has seen.
+        db.run(
+            f"UPDATE events SET text = '', data = NULL WHERE message IN (SELECT seq FROM messages WHERE {where})", span
+        )
         db.run(f"UPDATE messages SET body = '', data = NULL WHERE {where}", span)
         db.run("UPDATE erasures SET after = ?3 WHERE session = ?1 AND after = ?2", span)
         db.run("DELETE FROM erasures WHERE after >= last")

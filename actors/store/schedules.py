@@ -36,9 +36,9 @@ def remove(db: Database, app: str, name: str) -> bool:
     return bool(db.changes())
 
 
-def due(db: Store, limit: int) -> list[ScheduleRow]:
-    sql = f"SELECT {', '.join(ScheduleRow._fields)} FROM schedules WHERE due_at <= ? ORDER BY due_at LIMIT ?"
-    return [ScheduleRow(*row) for row in db.all(sql, (db.now(), limit))]
+def due(db: Store, app: str, limit: int) -> list[ScheduleRow]:
+    sql = f"SELECT {', '.join(ScheduleRow._fields)} FROM schedules WHERE app = ? AND due_at <= ? ORDER BY due_at"
+    return [ScheduleRow(*row) for row in db.all(f"{sql} LIMIT ?", (app, db.now(), limit))]
 
 
 def put_off(db: Database, schedule: ScheduleRow, due_at: float) -> None:

@@ -75,7 +75,7 @@ CREATE TABLE schedules (
     app TEXT NOT NULL, name TEXT NOT NULL, target INTEGER NOT NULL, cron TEXT NOT NULL, tz TEXT NOT NULL,
     due_at REAL NOT NULL, data BLOB, body TEXT NOT NULL, UNIQUE (app, name)
 );
-CREATE INDEX schedules_by_time ON schedules (due_at);
+CREATE INDEX schedules_by_time ON schedules (app, due_at);
 -- For a message's watchers.
 CREATE TABLE events (
     message INTEGER NOT NULL, number INTEGER NOT NULL, kind TEXT NOT NULL, attempt INTEGER NOT NULL, at REAL NOT NULL,

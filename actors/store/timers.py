@@ -39,8 +39,9 @@ def for_target(db: Database, session: int) -> list[int]:
     return [seq for (seq,) in db.all("SELECT message FROM timers WHERE target = ?", (session,))]
 
 
-def earliest(db: Database) -> float | None:
-    """Schedules count too."""
-    sql = "SELECT min(at) FROM (SELECT min(due_at) AS at FROM timers UNION ALL SELECT min(due_at) FROM schedules)"
-    due_at: float | None = db.value(sql)
+def earliest(db: Database, app: str) -> float | None:
+    """The application's schedules count too."""
+    sql = """SELECT min(at) FROM (
+        SELECT min(due_at) AS at FROM timers UNION ALL SELECT min(due_at) FROM schedules WHERE app = ?)"""
+    due_at: float | None = db.value(sql, (app,))
     return due_at

@@ -38,6 +38,9 @@ def of_value(turn: TurnData, value: object) -> Ending:
     if inspect.iscoroutine(value):
         value.close()
         return _failed(turn, TypeError("the agent returned a coroutine; make it an `async def`, and await that"))
+    if turn._defers and value is not None and any(each.kind == "question" for each in turn._given.mail):
+        # As the answer, the value could pass for the approval that the turn has just put off.
+        return _failed(turn, TypeError("a turn that has deferred its question must return nothing; use turn.emit"))
     ending = Ending(value if isinstance(value, str) else None, None, turn._saved)
     ending.defers = turn._defers
     if (
@@ -72,6 +75,7 @@ def of_error(turn: TurnData, error: BaseException, policy: TurnPolicy) -> Ending
 
 def _failed(turn: TurnData, error: BaseException) -> Ending:
     errors.log(f"{_name(turn)} failed", error)
+    turn._error = error
     guilty = (error.seq,) if isinstance(error, _UnfitMessage) else ()
     return Ending(None, errors.reason(failures.TURN_RAISED, error), turn._saved, guilty=guilty)
 

@@ -48,6 +48,7 @@ class FunctionRunner:
     _waiting = True  # for its predecessor to close
     closed = False
     when_closed: Callable[[], None] | None = None
+    on_error: Callable[[BaseException], object] | None = None  # told of what fails a turn or a factory
 
     def __init__(
         self, bus: Tree, profile: Profile, reports: RunnerRef, rules: TurnRules, function: TurnFunction, is_async: bool
@@ -63,6 +64,19 @@ class FunctionRunner:
     def stuck(self) -> bool:
         """Whether it waits on a thread, which nothing can hurry."""
         return self._waiting or (self._turn is not None and not self._is_async)
+
+    @property
+    def work(self) -> object:
+        """The turn, or else this runner, whose code is under way. None if there is none, or it waits on the bus."""
+        if self._turn is None:
+            return self if self._closing or not self._reports.is_loaded else None
+        ticket = self._reports.ticket
+        return None if ticket is not None and ticket.waits and not self._turn._caller.disposed else self._turn
+
+    @property
+    def deadline(self) -> float | None:
+        """Of the running turn, on the runtime's clock."""
+        return self._deadline.when if self._deadline is not None and self._deadline.is_pending else None
 
     def begin(self) -> None:
         self._waiting = False
@@ -132,6 +146,8 @@ class FunctionRunner:
             ending = (
                 endings.of_value(turn, value) if error is None else endings.of_error(turn, error, self._rules.policy)
             )
+        if turn._error is not None and self.on_error is not None:
+            self.on_error(turn._error)
         self._reports.ended_turn(ending)
         if self._closing:
             self._wind_down()
@@ -143,16 +159,16 @@ class FunctionRunner:
 
     def _time_out(self) -> None:
         turn = self._turn
-        if turn is not None and not turn._caller.disposed:
-            self._is_overdue = True
+        if turn is not None:
+            self._is_overdue = not turn._caller.disposed  # else it was cancelled or cut off in time
             self._stop_turn()
             if not self._is_async:
                 self._leave_thread_behind(turn)
 
     def cancel(self) -> None:
         turn = self._turn
-        if turn is not None and not self._is_async and not turn._caller.disposed:
-            self.bus.runtime.later(_GRACE, lambda: None if self._closing else self._leave_thread_behind(turn))
+        if turn is not None and not self._is_async:
+            self.bus.runtime.later(_GRACE, lambda: self._leave_thread_behind(turn))
         self._stop_turn()
 
     def _stop_turn(self) -> None:

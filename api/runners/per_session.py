@@ -146,6 +146,8 @@ class PerSessionRunner(FunctionRunner):
                 return  # the host closes this runner next, and its callers hear of that and of no failure
         elif error is not None and not (self._closing and (isinstance(error, Cancelled) or not self._entered)):
             errors.log(f"the factory of {self.profile.who.id} raised", error)
+            if self.on_error is not None:
+                self.on_error(error)
         if not self._closing:
             why = "its factory ended by itself" if error is None else errors.reason(failures.FACTORY_RAISED, error)
             self._reports.loaded(why)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -10,6 +12,7 @@ from peerbus import validation
 from peerbus.actors.domain import checks, policy
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.runners import endings
 from peerbus.runners.function import TurnFunction, TurnRules
 from peerbus.runners.per_session import PerSession
 
@@ -32,7 +35,15 @@ class WithPolicy:
     def __call__(self, turn: Any) -> Any:
         if isinstance(self.run, PerSession):
             raise TypeError("an agent with a factory can only be run by a host")
+        if self.rules.takes is not None:
+            endings.validate(turn, self.rules.takes)
         return self.run(turn)
+
+    def __get__(self, instance: object, owner: type | None = None) -> WithPolicy:
+        """So that a method can be decorated too."""
+        if instance is None or not inspect.isfunction(self.run):
+            return self
+        return WithPolicy(types.MethodType(self.run, instance), self.rules)
 
 
 Agent = TurnFunction | PerSession | WithPolicy

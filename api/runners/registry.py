@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import trio
 
@@ -22,6 +22,7 @@ _POLL = 0.001  # seconds; only while the host closes
 
 class LocalAgents:
     bus: Tree
+    on_error: Callable[[BaseException], object] | None = None  # see `FunctionRunner`
 
     def __init__(self, agents: Mapping[str, Agent]) -> None:
         if not isinstance(agents, Mapping):
@@ -38,6 +39,10 @@ class LocalAgents:
     def names(self) -> Collection[str]:
         return self._agents.keys()
 
+    @property
+    def runners(self) -> Collection[FunctionRunner]:
+        return self._runners.values()
+
     def has_factory(self, agent: str) -> bool:
         return isinstance(self._agents[agent][0], PerSession)
 
@@ -50,6 +55,7 @@ class LocalAgents:
             runner: FunctionRunner = PerSessionRunner(self.bus, profile, reports, rules, run.factory)
         else:
             runner = FunctionRunner(self.bus, profile, reports, rules, run, agent in self._are_async)
+        runner.on_error = self.on_error
         runner.when_closed = lambda: self._runners.__delitem__(key)
         earlier, self._runners[key] = self._runners.get(key), runner
         if earlier is None:
