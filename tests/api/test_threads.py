@@ -91,7 +91,6 @@ async def test_a_stuck_thread_does_not_hold_up_the_close_nor_run_beside_the_next
 async def test_a_release_says_that_a_thread_is_still_running_and_completes_when_it_returns(reopen, stubborn):
     async with reopen({"agent": stubborn}) as host:
         await start_turn(host, stubborn)
-        await host.cancel("w")
         with refused("target-busy", "still running"):
             await host.release("w")
         stubborn.let_go.set()
