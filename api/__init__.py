@@ -7,6 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from peerbus.actors.domain.errors import BusError
     from peerbus.actors.domain.framing import frame
+    from peerbus.actors.domain.history import Stats, StoredMessage
     from peerbus.actors.domain.records import (
         Answer,
         Event,
@@ -35,6 +36,7 @@ else:
         {
             "actors.domain.errors": "BusError",
             "actors.domain.framing": "frame",
+            "actors.domain.history": "Stats StoredMessage",
             "actors.domain.records": "Answer Event Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
             "runners.errors": "CutOff Failed Retry",
@@ -68,6 +70,8 @@ __all__ = [
     "SameWorkspace",
     "Sent",
     "Session",
+    "Stats",
+    "StoredMessage",
     "SyncHost",
     "SyncSession",
     "SyncTurn",

@@ -9,13 +9,14 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import trio
 
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.records import Event
+from peerbus.actors.domain.settings import SettingKeywords
 from peerbus.blocking import SyncSession, blocking, finish, iterate
 from peerbus.caller import Caller
 from peerbus.exit_signal import ExitSignal
@@ -75,6 +76,10 @@ class SyncHost:
     unschedule = blocking(Host.unschedule)
     withdraw = blocking(Host.withdraw)
     retry = blocking(Host.retry)
+    messages = blocking(Host.messages)
+    state = blocking(Host.state)
+    stats = blocking(Host.stats)
+    backup = blocking(Host.backup)
     allow = blocking(Host.allow)
     revoke = blocking(Host.revoke)
     grants = blocking(Host.grants)
@@ -106,7 +111,7 @@ def open_host_sync(
     agents: Mapping[str, Agent] | None = None,
     on_restart: Callable[[], object] | None = None,
     loop: Loop | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> Iterator[SyncHost]:
     """Run a host for the length of a `with` block. The arguments are those of `open_host`.
 

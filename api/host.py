@@ -7,19 +7,20 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
-from peerbus import client_requests, posting
+from peerbus import client_requests, posting, reading
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, ids, times
 from peerbus.actors.domain import settings as setting_rules
 from peerbus.actors.domain.default_home import default_home
 from peerbus.actors.domain.errors import shown, suggestion
+from peerbus.actors.domain.history import Standing, Stats, StoredMessage
 from peerbus.actors.domain.identity import USER, Details
 from peerbus.actors.domain.policy import MAX_POOL_SIZE
 from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Answer, Data, Event, Grant, Message, Mode, Receipt, Revoked, Sent
-from peerbus.actors.domain.settings import Settings
+from peerbus.actors.domain.settings import SettingKeywords, Settings
 from peerbus.actors.domain.times import Span
 from peerbus.actors.home import folder, with_real_folders
 from peerbus.actors.restart.leaving import ForeignHost
@@ -152,6 +153,27 @@ class Host:
         receipt: Receipt = await self._caller.call(self._bus.router, request)
         return receipt
 
+    async def messages(
+        self, *, session: str | None = None, outcome: Standing | None = None, after: str | None = None, limit: int = 100
+    ) -> list[StoredMessage]:
+        """The stored mail that this application's sessions sent or were sent, oldest first.
+
+        `session` and `outcome` narrow it down. For the next page, give the last message's id as `after`.
+        """
+        return await reading.messages(self._caller, session, outcome, after, limit)
+
+    async def state(self, id: str) -> Any:
+        """What a session's last finished turn left with `turn.save`, or None. The session is not loaded."""
+        return await reading.state(self._caller, id)
+
+    async def stats(self) -> Stats:
+        """Counts of this application's sessions and mail, across all of its hosts."""
+        return await reading.stats(self._caller)
+
+    async def backup(self, path: Path) -> None:
+        """Copy the whole home as it is at one moment to a new folder, which opens as a home. Mail keeps moving."""
+        await reading.backup(self._caller, folder(path, "path"))
+
     async def allow(
         self, sender: str | None = None, target: str | None = None, *, workspace: Path | None = None
     ) -> Grant:
@@ -252,7 +274,7 @@ def open_host(
     app: str | None = None,
     agents: Mapping[str, Agent] | None = None,
     on_restart: Callable[[], object] | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> contextlib.AbstractAsyncContextManager[Host]:
     """Run a host for the length of an `async with` block, under trio or asyncio.
 

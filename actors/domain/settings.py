@@ -1,8 +1,8 @@
 """Every setting, with its default and what it accepts."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from peerbus.actors.domain import rules
 from peerbus.actors.domain.checks import MAX_TEXT_BYTES
@@ -97,6 +97,37 @@ class Settings:
         if self.max_wait is not None:
             return self.max_wait
         return _MODEL_WAIT if by_model else _FOREVER
+
+
+class SettingKeywords(TypedDict, total=False):
+    """`Settings` as the keywords of `open_host`, for type checkers."""
+
+    allow: Sequence[Rule]
+    max_message_bytes: int
+    max_answer_bytes: int
+    max_sends_per_window: int | None
+    rate_window: float
+    max_pending_per_pair: int
+    max_chain: int
+    max_attempts: int
+    roster_scope: Literal["allowed", "all"]
+    wait_timeout: float
+    ask_busy_timeout: float
+    max_wait: float | None
+    resumed_idle: float
+    cross_process: bool
+    cross_process_timeout: float
+    close_timeout: float
+    durability: Literal["process", "power"]
+    retention: float
+    allow_restart: bool
+    restart_mode: Literal["auto", "spawn", "exec"]
+    restart_command: list[str] | None
+    restart_health_url: str | None
+    restart_cooldown: float
+    restart_drain_timeout: float
+    restart_start_timeout: float
+    max_restart_chain: int
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}

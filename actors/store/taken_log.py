@@ -15,15 +15,15 @@ from peerbus.transport.paths import private_dir
 _ID = struct.Struct("<q")
 
 
-def _path(home: str, slot: int) -> str:
+def file(home: str, slot: int) -> str:
     return os.path.join(home, "hosts", f"{slot}.taken")
 
 
 def read(home: str, slot: int) -> set[int]:
     """Ids are never reused, so what an earlier batch or host left in the file does no harm."""
     try:
-        with open(_path(home, slot), "rb") as file:
-            data = file.read()
+        with open(file(home, slot), "rb") as log:
+            data = log.read()
     except FileNotFoundError:
         return set()
     return {ask for (ask,) in _ID.iter_unpack(data[: len(data) - len(data) % _ID.size])}
@@ -31,7 +31,7 @@ def read(home: str, slot: int) -> set[int]:
 
 class TakenLog:
     def __init__(self, home: str, slot: int) -> None:
-        path = _path(home, slot)
+        path = file(home, slot)
         private_dir(os.path.dirname(path))
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
         self._folders = [os.path.dirname(path), home]  # whose names are not yet known to be on the disk

@@ -26,6 +26,8 @@ RECORDS = {
     "RosterRow",
     "SameWorkspace",
     "Sent",
+    "Stats",
+    "StoredMessage",
 }
 HANDLES = {"Host", "Session", "Turn", "SyncHost", "SyncSession", "SyncTurn"}
 

@@ -1,0 +1,74 @@
+"""Copying a home while its hosts run."""
+
+import contextlib
+import glob
+import os
+import shutil
+import tempfile
+
+import apsw
+
+from peerbus.actors import home as homes
+from peerbus.actors.domain import checks
+from peerbus.actors.domain.errors import BusError
+from peerbus.actors.store import database, files, hosts, inspection, taken_log
+from peerbus.actors.store.database import Database
+from peerbus.transport.paths import private_dir, private_file
+
+_STEP = 4096  # pages copied between two chances for Ctrl-C
+
+
+def write(home: str, path: str) -> None:
+    """Blocks until the copy is on the disk. `path` appears whole or not at all."""
+    if os.path.lexists(path):
+        raise checks.invalid(f"{path} exists, and a backup replaces nothing; name a new folder")
+    if not database.exists(home):
+        raise checks.invalid(f"there is no bus in {home}, so there is nothing to back up")
+    parent = os.path.dirname(path)
+    try:
+        os.makedirs(parent, exist_ok=True)
+        draft = tempfile.mkdtemp(prefix=".peerbus-backup-", dir=parent)
+        try:
+            _fill(home, draft)
+            os.rename(draft, path)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        files.sync_folder(parent)
+    except OSError as error:
+        raise BusError("store-failed", f"the backup could not be written to {path}: {error.strerror}") from None
+
+
+def _fill(home: str, draft: str) -> None:
+    homes.prepare(draft)
+    _copy_file(os.path.join(home, homes.CONFIG), os.path.join(draft, homes.CONFIG))
+    # A session that waits for a restart goes on only once a host has read that restart's record.
+    for record in glob.glob(os.path.join("restarts", "*.json"), root_dir=home):
+        _copy_file(os.path.join(home, record), os.path.join(draft, record))
+    with inspection.reading(home) as db:
+        # These say which answers their asks have returned. Without them, the copy would deliver those once more.
+        for host in hosts.everyone(db):
+            _copy_file(taken_log.file(home, host.slot), taken_log.file(draft, host.slot))
+        _copy_store(db, os.path.join(draft, database.FILE))
+    files.sync_folder(draft)
+
+
+def _copy_file(source: str, target: str) -> None:
+    with contextlib.suppress(FileNotFoundError), open(source, "rb") as original:
+        private_dir(os.path.dirname(target))
+        private_file(target)
+        with open(target, "wb") as copy:
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            files.sync(copy.fileno())
+
+
+def _copy_store(db: Database, target: str) -> None:
+    private_file(target)
+    with contextlib.closing(apsw.Connection(target)) as copy, inspection.snapshot(db):
+        copy.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
+        db.tables()  # the first read fixes the snapshot's moment; without it, every commit would restart the copy
+        with copy.backup("main", db._connection, "main") as backup:
+            while not backup.done:
+                backup.step(_STEP)
+    with open(target, "r+b") as file:
+        files.sync(file.fileno())
