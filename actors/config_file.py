@@ -4,6 +4,8 @@ import errno
 import os
 import sys
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from peerbus.actors.domain import config
 from peerbus.actors.domain.config import Config
@@ -58,12 +60,17 @@ class ConfigFile:
                 raise BusError("invalid-config", f"cannot be read: {error.strerror}") from None
             if len(text) > _MAX_CONFIG:
                 raise BusError("invalid-config", f"longer than {_MAX_CONFIG} characters")
-            settings, agents, sessions = config.parse(text)
-            return Config(
-                {**settings, "allow": with_real_folders(settings["allow"], self._home)},
-                agents,
-                {
-                    id: {**table, "cwd": folder(table["cwd"], base=self._home)} if "cwd" in table else table
-                    for id, table in sessions.items()
-                },
+            parsed = config.parse(text)
+            return parsed._replace(
+                settings={**parsed.settings, "allow": with_real_folders(parsed.settings["allow"], self._home)},
+                sessions=self._with_real_cwd("sessions", parsed.sessions),
+                pools=self._with_real_cwd("pools", parsed.pools),
             )
+
+    def _with_real_cwd(self, section: str, tables: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+        resolved = dict(tables)
+        for id, table in tables.items():
+            if "cwd" in table:
+                with config.located(f"[{section}.{id}]"):
+                    resolved[id] = {**table, "cwd": folder(table["cwd"], base=self._home)}
+        return resolved

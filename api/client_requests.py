@@ -9,16 +9,18 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from peerbus.actors import messages as m
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
+from peerbus.actors.domain.json_data import from_json
 from peerbus.actors.domain.records import Restart
 from peerbus.actors.tree import Tree
 from peerbus.caller import Caller
 from peerbus.session import Session
-from peerbus.tools import ToolResult, answer_result, run_call
+from peerbus.tools import ToolResult, answer_result, run_call, sent_result
 
 Request = Mapping[str, Any]
 # For each op: what runs it, and the types of its fields.
@@ -132,14 +134,45 @@ async def _tool(bus: Tree, request: Request) -> dict[str, Any]:
     return reported(await run_call(session, request["tool"], request.get("arguments")))
 
 
+def _time(value: Any) -> Any:
+    """A moment travels as ISO 8601 text, and a span as seconds."""
+    try:
+        return datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        raise checks.invalid(f"{shown(value)} is not an ISO 8601 time") from None
+
+
+async def _send(bus: Tree, request: Request) -> dict[str, Any]:
+    session = await _acting(bus, request)
+    options = {name: request[name] for name in ("mode", "key", "supersede")}
+    options |= {name: _time(request.get(name)) for name in ("delay", "at", "expires")}
+    sent = await session.send(request["target"], request["text"], data=from_json(request.get("data")), **options)
+    return reported(sent_result(sent))
+
+
+async def _reply(bus: Tree, request: Request) -> dict[str, Any]:
+    session = await _acting(bus, request)
+    replied = await session.reply(request["text"], data=from_json(request.get("data")), ask_id=request.get("askId"))
+    return reported(ToolResult(f"Answered {replied.to or 'the user'}.", {"askId": replied.ask_id, "to": replied.to}))
+
+
 async def _ask(bus: Tree, request: Request) -> dict[str, Any]:
     """`bus_ask` with a key, so that it can be repeated."""
     if bus.keywords.keys() & _WAIT_SETTINGS:
         raise BusError("moved", "this host does not wait as long as the config file says")
     session = await _acting(bus, request)
-    answer = await session.ask(request["target"], request["text"], timeout=request.get("timeout"), key=request["key"])
+    answer = await session.ask(
+        request["target"],
+        request["text"],
+        data=from_json(request.get("data")),
+        timeout=request.get("timeout"),
+        key=request["key"],
+    )
     return reported(answer_result(answer))
 
+
+_CONTENT = {"text": str, "data": (str, _NONE)}  # the data is JSON
+_TIMES = {"delay": (int, float, _NONE), "at": (str, _NONE), "expires": (int, float, str, _NONE)}
 
 _OPS: Ops = {
     "ping": (_ping, {}),
@@ -147,5 +180,7 @@ _OPS: Ops = {
     "restart": (_restart, {}),
     "id": (_id, _ACTING),
     "tool": (_tool, {**_ACTING, "tool": str, "arguments": (dict, _NONE)}),
-    "ask": (_ask, {**_ACTING, "target": str, "text": str, "key": str, "timeout": (int, float, _NONE)}),
+    "send": (_send, {**_ACTING, **_CONTENT, **_TIMES, "target": str, "mode": str, "key": str, "supersede": bool}),
+    "reply": (_reply, {**_ACTING, **_CONTENT, "askId": (str, _NONE)}),
+    "ask": (_ask, {**_ACTING, **_CONTENT, "target": str, "key": str, "timeout": (int, float, _NONE)}),
 }

@@ -1,27 +1,38 @@
 """The text of `config.toml`, parsed and checked."""
 
 import contextlib
+import time
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from peerbus.actors.domain import checks, rules, settings
+from peerbus.actors.domain import checks, data, policy, rules, settings, times
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 
 # ACP's kinds of tool call.
 TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 
 _ACP_KEYS = {"acp", "env", "permit", "permit_tools", "bus_tools"}
-_AGENT_KEYS = {"python", *_ACP_KEYS}
+POLICY_KEYS = ("timeout", "retries", "concurrency", "batch", "takes")
 _SESSION_KEYS = {"agent", "title", "cwd", "settings"}
+# The keys of each section's tables.
+_SECTIONS = {
+    "agents": {"python", *_ACP_KEYS, *POLICY_KEYS},
+    "sessions": _SESSION_KEYS,
+    "pools": {"size", *_SESSION_KEYS},
+    "schedules": {"target", "text", "data", "cron", "tz"},
+}
+_MAX_SCHEDULE_NAME = 200  # characters; the stored name has a prefix
 
 
 class Config(NamedTuple):
-    """`agents` and `sessions` are what `peerbus serve` hosts, each a table by name."""
+    """All but `settings` is what `peerbus serve` hosts, each a table by name."""
 
     settings: Mapping[str, Any]
     agents: Mapping[str, Mapping[str, Any]]
     sessions: Mapping[str, Mapping[str, Any]]
+    pools: Mapping[str, Mapping[str, Any]]
+    schedules: Mapping[str, Mapping[str, Any]]
 
 
 @contextlib.contextmanager
@@ -38,11 +49,10 @@ def parse(text: str) -> Config:
         values = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BusError("invalid-config", f"not valid TOML: {error}") from None
-    for key in values.keys() - settings.FIELDS.keys() - {"agents", "sessions"}:
-        hint = suggestion(key, [*settings.FIELDS, "agents", "sessions"])
+    for key in values.keys() - settings.FIELDS.keys() - _SECTIONS.keys():
+        hint = suggestion(key, [*settings.FIELDS, *_SECTIONS])
         raise checks.invalid(f"unknown setting {shown(key)}; {hint}")
-    agents = _tables(values.pop("agents", {}), "agents", _AGENT_KEYS)
-    sessions = _tables(values.pop("sessions", {}), "sessions", _SESSION_KEYS)
+    agents, sessions, pools, schedules = (_tables(values.pop(name, {}), name, keys) for name, keys in _SECTIONS.items())
     values["allow"] = _rules(values.get("allow", []))
     settings.check(values)
     for name, agent in agents.items():
@@ -51,7 +61,14 @@ def parse(text: str) -> Config:
     for id, session in sessions.items():
         with located(f"[sessions.{id}]"):
             _check_session(id, session, agents)
-    return Config(values, agents, sessions)
+    for id, pool in pools.items():
+        with located(f"[pools.{id}]"):
+            _check_pool(id, pool, agents, sessions)
+    size_limit = settings.combine(values, {}).max_message_bytes
+    for name, schedule in schedules.items():
+        with located(f"[schedules.{name}]"):
+            _check_schedule(name, schedule, [*sessions, *pools], size_limit)
+    return Config(values, agents, sessions, pools, schedules)
 
 
 def _rules(tables: object) -> list[rules.Rule]:
@@ -77,14 +94,20 @@ def _tables(tables: object, section: str, keys: set[str]) -> dict[str, dict[str,
 def _check_agent(agent: Mapping[str, Any]) -> None:
     if ("python" in agent) == ("acp" in agent):
         raise checks.invalid('give exactly one of python = "module:function" and acp = ["program", "argument"]')
+    policy.checked(agent.get("timeout"), agent.get("retries"), agent.get("concurrency"), agent.get("batch"))
+    if "takes" in agent:
+        _check_import(agent["takes"], "takes", "module:Type")
     if "acp" in agent:
         check_acp(agent)
         return
     for key in agent.keys() & _ACP_KEYS:
         raise checks.invalid(f"{key} is for an acp agent, and this is a python one")
-    target = agent["python"]
+    _check_import(agent["python"], "python", "module:function")
+
+
+def _check_import(target: object, key: str, form: str) -> None:
     if not isinstance(target, str) or not all(target.partition(":")):
-        raise checks.invalid(f'python must be "module:function", not {shown(target)}')
+        raise checks.invalid(f'{key} must be "{form}", not {shown(target)}')
 
 
 def check_acp(agent: Mapping[str, Any]) -> None:
@@ -121,3 +144,30 @@ def _check_session(id: str, session: Mapping[str, Any], agents: Mapping[str, obj
     if "agent" in session and session["agent"] not in agents:
         raise checks.invalid(f"no agent {shown(session['agent'])}; {suggestion(session['agent'], agents)}")
     checks.pack(session.get("settings"), "settings", checks.MAX_SETTINGS_BYTES)
+
+
+def _require(table: Mapping[str, Any], **examples: str) -> None:
+    for key, example in examples.items():
+        if key not in table:
+            raise checks.invalid(f"{key} is missing; add a line such as {key} = {example}")
+
+
+def _check_pool(id: str, pool: Mapping[str, Any], agents: Mapping[str, object], sessions: Mapping[str, object]) -> None:
+    _check_session(id, pool, agents)
+    if id in sessions:
+        raise checks.invalid(f"[sessions.{id}] has the same id; keep one of the two")
+    _require(pool, agent='"NAME"', size="4")
+    checks.count(pool["size"], "size", policy.MAX_POOL_SIZE)
+
+
+def _check_schedule(name: str, schedule: Mapping[str, Any], targets: Sequence[str], size_limit: int) -> None:
+    checks.label(name, "a schedule's name", _MAX_SCHEDULE_NAME)
+    _require(schedule, target='"ID"', cron='"0 9 * * MON"')
+    if checks.label(schedule["target"], "target") not in targets:
+        hint = suggestion(schedule["target"], targets)
+        raise checks.invalid(f"the target {shown(schedule['target'])} is no session or pool of this file; {hint}")
+    if "data" not in schedule:
+        _require(schedule, text='"Write the report."')
+    _, size = checks.content(schedule.get("text", ""), data.pack(schedule.get("data")), size_limit)
+    checks.fits("message", size, size_limit)
+    times.next_slot(checks.label(schedule["cron"], "cron"), checks.label(schedule.get("tz", "UTC"), "tz"), time.time())

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
-from peerbus.actors.domain import checks, ids, settings, states
+from peerbus.actors.domain import checks, ids, settings, states, times
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import NOTE
-from peerbus.actors.domain.records import AskStatus, Kind
+from peerbus.actors.domain.records import AskStatus, EventKind, Kind
 from peerbus.actors.domain.states import Position
 from peerbus.actors.store import database, schema
 from peerbus.actors.store.database import Database
@@ -65,12 +65,18 @@ _TESTS: dict[str, Callable[[Any], object]] = {
     "is_id": lambda value: ids.is_session_id(value.decode()),
     "is_packed": lambda value: [checks.unpack(value)],
     "is_policy": lambda value: settings.check(settings.from_policy(json.loads(value))),
+    "is_cron": lambda value: times.next_slot(value.decode(), "UTC", time.time()),
+    "is_zone": lambda value: times.next_slot("* * * * *", value.decode(), time.time()),
     "is_names": lambda value: isinstance(json.loads(value), list),
 }
 
 
 def _fails(test: str, column: str) -> str:
     return f"NOT {test}(CAST(r.{column} AS BLOB))"
+
+
+def _unreadable(column: str) -> str:
+    return f"(r.{column} NOT NULL AND {_fails('is_packed', column)})"
 
 
 def _outside(column: str, words: Any) -> str:
@@ -132,6 +138,8 @@ _SHAPES = {
             "an unknown state": f"NOT {_at(*states.RECEIPTS)}",
             "an unknown lane": f"lane NOT BETWEEN 0 AND {NOTE}",
             "an unknown kind": _outside("kind", Kind),
+            "unreadable data": _unreadable("data"),
+            "a delay that has no timer": f"{_at(states.NOT_DUE)} AND r.seq NOT IN (SELECT message FROM timers)",
             "an unknown ask status": _outside("status", AskStatus),
             # The application, which is 0, has no row, and an answer can be on its way to it.
             "a target that does not exist": f"{_IS_OPEN} AND r.target AND {_no_session('target')}",
@@ -156,6 +164,40 @@ _SHAPES = {
         faults={"unreadable rules": _fails("is_policy", "policy"), "unreadable agents": _fails("is_names", "agents")},
     ),
     "apps": _Shape("name", faults={"unreadable rules": _fails("is_policy", "policy")}),
+    "timers": _Shape("message", faults={"a message that does not exist": _no_message("message")}),
+    "schedules": _Shape(
+        "name",
+        _session("target"),
+        {
+            "a target that does not exist": _no_session("target"),
+            "an invalid cron expression": _fails("is_cron", "cron"),
+            "an unknown time zone": _fails("is_zone", "tz"),
+            "unreadable data": _unreadable("data"),
+        },
+    ),
+    "events": _Shape(
+        "message",
+        faults={
+            "a message that does not exist": _no_message("message"),
+            "an unknown kind": _outside("kind", EventKind),
+            "unreadable data": _unreadable("data"),
+        },
+    ),
+    "steps": _of_session(
+        "session",
+        {
+            "a turn that is not open": """NOT EXISTS
+                (SELECT 1 FROM turns t WHERE t.session = r.session AND t.open AND t.number = r.turn)""",
+            "an unreadable result": _unreadable("result"),
+        },
+    ),
+    "pool_hosts": _of_session(
+        "session",
+        {
+            "a session that is no pool": "r.session NOT IN (SELECT serial FROM sessions WHERE pool)",
+            "a host that is not on record": _no_host("host"),
+        },
+    ),
     "grants": _of_session("target", {}),
     "loads": _of_session("session", {}),
     "restarts": _of_session("session", {}),

@@ -6,14 +6,15 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from peerbus.actors.domain import ids, states
+from peerbus.actors.domain import data, ids, states
+from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER
 from peerbus.actors.store import database, marks, migrations, schema
 from peerbus.actors.store.database import Database, Row
-from peerbus.actors.store.schema import HAS_OWN_ID, IS_QUEUED
+from peerbus.actors.store.schema import HAS_OWN_ID, IS_FAILED, IS_QUEUED
 
 PATIENCE = 2.0  # seconds; no sound host holds a lock this long
 PAUSE = 0.002  # between tries
@@ -95,7 +96,12 @@ class SessionState(NamedTuple):
     turn_began: float | None  # set while a turn is open, even one that was cut off
     queued: int
     waking: int  # of those, all but notes
-    queued_at: float | None  # when the oldest of these was sent
+    queued_at: float | None  # when the oldest of these entered the queue
+    running: int  # open turns that a host has; only a pool can have several
+    retry_at: float | None  # when the next attempt is due, of an open turn that pauses
+    scheduled: int  # delayed messages
+    next_due_at: float | None  # of those
+    pool: int  # 0 unless it is one; then its workers in all hosts, or its last size if no host has it open
 
 
 class OpenWait(NamedTuple):
@@ -111,20 +117,27 @@ class OpenWait(NamedTuple):
 def sessions(db: Database, *, busy_only: bool = False) -> list[SessionState]:
     """By id. With `busy_only`, those that have an owner, an open turn, or mail that has yet to arrive."""
     busy = """WHERE serial IN (SELECT serial FROM sessions WHERE owner IS NOT NULL
-        UNION SELECT target FROM mail UNION SELECT session FROM turns WHERE open)"""
+        UNION SELECT target FROM mail UNION SELECT addressee FROM delayed UNION SELECT session FROM turns WHERE open)"""
     rows = db.all(
         f"""WITH mail AS (
             SELECT target, count(*) AS queued, sum(lane < {NOTE}) AS waking,
-                min(iif(lane < {NOTE}, CAST(sent_at AS REAL), NULL)) AS queued_at
+                min(iif(lane < {NOTE}, CAST(moved_at AS REAL), NULL)) AS queued_at
             FROM messages WHERE {IS_QUEUED} GROUP BY target
+        ), delayed AS (
+            SELECT t.target AS addressee, count(*) AS scheduled, min(CAST(due_at AS REAL)) AS next_due_at
+            FROM timers t CROSS JOIN messages ON seq = message WHERE state = {states.SCHEDULED} GROUP BY t.target
         ), latest AS (
             SELECT session, max(number) AS turn, max(iif(open, attempt, 0)) AS attempt,
-                min(iif(open, CAST(began_at AS REAL), NULL)) AS turn_began
+                min(iif(open, CAST(began_at AS REAL), NULL)) AS turn_began,
+                sum(open AND host NOT NULL) AS running, min(iif(open, CAST(due_at AS REAL), NULL)) AS retry_at
             FROM turns GROUP BY session
         )
         SELECT id, app, agent, title, cwd, subagent, archived, owner, external, restarting, coalesce(turn, 0),
-            coalesce(attempt, 0), turn_began, coalesce(queued, 0), coalesce(waking, 0), queued_at
+            coalesce(attempt, 0), turn_began, coalesce(queued, 0), coalesce(waking, 0), queued_at,
+            coalesce(running, 0), retry_at, coalesce(scheduled, 0), next_due_at,
+            iif(pool, coalesce((SELECT sum(size) FROM pool_hosts p WHERE p.session = serial), pool), 0)
         FROM sessions LEFT JOIN mail ON target = serial LEFT JOIN latest ON session = serial
+            LEFT JOIN delayed ON addressee = serial
         {busy if busy_only else ""} ORDER BY id"""
     )
     return [SessionState(*row) for row in rows]
@@ -143,6 +156,10 @@ def waits(db: Database) -> list[OpenWait]:
     ]
 
 
+def schedule_names(db: Database, app: str) -> list[str]:
+    return [name for (name,) in db.all("SELECT name FROM schedules WHERE app = ?", (app,))]
+
+
 # Traffic.
 
 
@@ -158,6 +175,8 @@ class Entry(NamedTuple):
     state: str
     reason: str | None
     text: str
+    data: Any
+    due_at: float | None  # while it is scheduled
 
 
 _INVOLVES = "(?1 IS NULL OR ?1 IN (sender_id, target_id))"
@@ -167,13 +186,23 @@ def _entries(db: Database, found: Iterable[Row]) -> Iterator[Entry]:
     for seq_and_id in found:  # one at a time: each body can have megabytes
         for row in db.all(
             """SELECT id, CAST(sent_at AS REAL), sender_id, target_id, kind, lane, reason, CAST(body AS BLOB),
-            status, state, holder, outcome FROM messages WHERE seq = ? AND id = ?""",
+            status, CAST(data AS BLOB), (SELECT CAST(due_at AS REAL) FROM timers WHERE message = seq),
+            state, holder, outcome FROM messages WHERE seq = ? AND id = ?""",
             seq_and_id,  # a store of format 1 has an index only for the id
         ):
-            id, sent_at, sender, target, kind, lane, reason, body, verdict, *position = row
+            id, sent_at, sender, target, kind, lane, reason, body, verdict, packed, timer, *position = row
             status, outcome = states.RECEIPTS.get(states.Position(*position), ("unknown", None))
             shown = verdict or outcome or status
-            yield Entry(ids.show(id), sent_at, sender, target, kind, lane, shown, reason, body.decode(errors="replace"))
+            text, due_at = body.decode(errors="replace"), timer if status == "scheduled" else None
+            yield Entry(ids.show(id), sent_at, sender, target, kind, lane, shown, reason, text, _data(packed), due_at)
+
+
+def _data(packed: bytes | None) -> Any:
+    """One damaged row must not hide the others. The doctor names it."""
+    try:
+        return data.unpack(packed)
+    except BusError:
+        return None
 
 
 class Traffic:
@@ -202,3 +231,23 @@ class Traffic:
             found = db.all(sql, (self._session, self._last_seq, count))
         self._last_seq, self._last_sent_at = newest, sent_at
         return _entries(db, reversed(found))
+
+
+# Failed mail. A restart's notice and the mail of a deleted session are left out, since they cannot be retried.
+
+_FAILED = f"""FROM messages WHERE {IS_FAILED} AND kind != 'notice' AND (?1 IS NULL OR target_id = ?1)
+    AND EXISTS (SELECT 1 FROM sessions WHERE serial = target)"""
+
+
+def failed_counts(db: Database, session: str | None = None) -> dict[str, int]:
+    """By the id of the session whose turn failed."""
+    return dict(db.all(f"SELECT target_id, count(*) {_FAILED} GROUP BY target_id", (session,)))
+
+
+def failed_ids(db: Database, session: str | None) -> list[str]:
+    """Oldest first."""
+    return [ids.show(id) for (id,) in db.all(f"SELECT id {_FAILED} ORDER BY seq", (session,))]
+
+
+def latest_failed(db: Database, session: str | None, count: int) -> Iterator[Entry]:
+    return _entries(db, reversed(db.all(f"SELECT seq, id {_FAILED} ORDER BY seq DESC LIMIT ?2", (session, count))))

@@ -17,6 +17,7 @@ from peerbus.green_threads import refuse_gevent
 from peerbus.runners.errors import describe
 from peerbus.runners.per_session import PerSession
 from peerbus.runners.policy import Agent
+from peerbus.runners.policy import agent as with_policy
 
 
 def folders(home: str) -> list[str]:
@@ -29,7 +30,11 @@ def load(home: str, file: ConfigFile) -> dict[str, Agent]:
     agents = {}
     for name, table in file.config.agents.items():
         with config.located(f"{file.path}: [agents.{name}]"):
-            agents[name] = acp(home, table) if "acp" in table else _python(home, table["python"])
+            agent = acp(home, table) if "acp" in table else _python(home, table["python"])
+            policy = {key: table[key] for key in config.POLICY_KEYS if key in table}
+            if "takes" in policy:
+                policy["takes"] = _imported(home, policy["takes"])
+            agents[name] = with_policy(agent, **policy) if policy else agent
     return agents
 
 
@@ -37,16 +42,16 @@ def acp(home: str, table: Mapping[str, Any]) -> Agent:
     """Starts nothing. Like every relative path of the config, the program's starts at the home."""
     from peerbus.agents.acp import acp_agent
 
-    options = dict(table)
+    options = {key: value for key, value in table.items() if key not in config.POLICY_KEYS}
     program, *arguments = options.pop("acp")
     if os.path.dirname(program):
         program = os.path.join(home, os.path.expanduser(program))
     return acp_agent([program, *arguments], **options)
 
 
-def _python(home: str, target: str) -> Agent:
+def _imported(home: str, target: str) -> Any:
     try:
-        agent: Agent = pkgutil.resolve_name(target)
+        return pkgutil.resolve_name(target)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         # From the first module body on, the frames are the user's own code.
@@ -58,6 +63,10 @@ def _python(home: str, target: str) -> Agent:
         raise checks.invalid(f"{shown(target)} could not be imported: {describe(error)}{where}") from None
     finally:
         refuse_gevent()  # which, if the module has patched, is also why its import failed
+
+
+def _python(home: str, target: str) -> Agent:
+    agent: Agent = _imported(home, target)
     if not (isinstance(agent, PerSession) or callable(agent)):
         if any(base.__module__.startswith("pydantic_ai.agent") for base in type(agent).__mro__):
             raise checks.invalid(f"{shown(target)} needs wrapping in peerbus.agents.pydantic_ai.bus_agent()")

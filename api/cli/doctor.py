@@ -30,8 +30,8 @@ CHECKS: list[tuple[str, Callable[[str], Iterable[Finding]]]] = [
 
 def run_doctor(args: Namespace) -> int:
     """Checks the config, file modes, the disk, the store's rows, the hosts, serve's sessions, mail that
-    is not moving, restarts and installed clients. It changes nothing. Exits with 1 if there is a problem;
-    warnings alone exit with 0.
+    has failed or is not moving, restarts and installed clients. It changes nothing. Exits with 1 if there
+    is a problem; warnings alone exit with 0.
     """
     results = {name: _findings(check, args.home) for name, check in CHECKS}
     sound = all(finding.severity != "problem" for findings in results.values() for finding in findings)

@@ -40,15 +40,14 @@ def config(home: str) -> Iterator[Finding]:
             except BusError as error:
                 yield Finding("problem", f"[agents.{name}]: {error.message}.", "`peerbus serve` needs that to start.")
         # Found, not imported: the doctor runs nobody's code.
-        module = table.get("python", "").partition(":")[0].partition(".")[0]
-        if module and not (
-            module in sys.modules or PathFinder.find_spec(module, agents.folders(home)) or find_spec(module)
-        ):
-            yield Finding(
-                "warning",
-                f"The module {module} of [agents.{name}] is not in this folder or the home, and is not installed.",
-                "Start `peerbus serve` in its folder, or correct the name.",
-            )
+        modules = {table.get(key, "").partition(":")[0].partition(".")[0] for key in ("python", "takes")}
+        for module in sorted(modules - {""}):
+            if not (module in sys.modules or PathFinder.find_spec(module, agents.folders(home)) or find_spec(module)):
+                yield Finding(
+                    "warning",
+                    f"The module {module} of [agents.{name}] is not in this folder or the home, and is not installed.",
+                    "Start `peerbus serve` in its folder, or correct the name.",
+                )
 
 
 def modes(home: str) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from peerbus.cli.survey import Seen, Survey
 _SILENT = 2.0  # seconds without a greeting: as long as a sender waits by default
 _OVERDUE = 3.0  # seconds; a host that could run the mail has looked for it three times by then
 _LONG_TURN = 60.0  # seconds; an ask would have gone pending by default
+_MAX_NAMED = 5  # sessions in one finding
 _RECENT = 86400.0  # seconds for which a stopped chain is reported
 
 
@@ -58,9 +60,15 @@ def mail(home: str) -> Iterator[Finding]:
     with inspection.reading(home) as db:
         found = survey.take(home, db, busy_only=True)
         refused = refusals.since(db, time.time() - _RECENT)
+        failed = inspection.failed_counts(db)
     for seen in found.sessions:
         if _has_work(seen.row) and (finding := _stuck(home, found, seen)):
             yield finding
+        elif not found.hosts and (seen.row.next_due_at or math.inf) < time.time() - _OVERDUE:
+            cause = f"{seen.row.id} has delayed mail that is past its time, and no host is running to queue it."
+            yield Finding("warning", cause, "Start its host. The mail is queued then.")
+    if failed:
+        yield _failed(failed)
     for chain in (refusal for refusal in refused if refusal.code == "chain-limit"):
         yield Finding(
             "warning",
@@ -69,6 +77,13 @@ def mail(home: str) -> Iterator[Finding]:
             f"See what they said with `peerbus log {chain.sender}`. "
             "If the work was real, send one of them a message to go on, or raise max_chain.",
         )
+
+
+def _failed(counts: dict[str, int]) -> Finding:
+    worst = sorted(counts, key=lambda id: -counts[id])[:_MAX_NAMED]
+    where = ", ".join(f"{counts[id]} at {id}" for id in worst) + (" and more" if len(counts) > len(worst) else "")
+    cause = f"The turns of {output.counted(sum(counts.values()), 'message')} have failed: {where}."
+    return Finding("warning", cause, "`peerbus failed` says why, and `peerbus retry` runs them again.")
 
 
 def _has_work(row: SessionState) -> bool:
@@ -86,7 +101,7 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
     waited = time.time() - (row.queued_at or row.turn_began or 0)
     what = output.counted(row.waking, "message") if row.waking else "an unfinished turn"
     has = f"{row.id} has {what} waiting for {output.age(waited)}"
-    if host is not None and row.turn_began is not None and not row.external:
+    if host is not None and row.running and row.turn_began is not None and not row.external:
         return _long_turn(found, row, time.time() - row.turn_began)
     if row.archived:
         return Finding("warning", f"{has}, and is archived.", f"`peerbus unarchive {row.id}`.")
@@ -104,11 +119,24 @@ def _stuck(home: str, found: Survey, seen: Seen) -> Finding | None:
     runner = host or next((other for other in found.hosts.values() if other.runs(row.app, row.agent)), None)
     if runner is None:
         return _unhosted(found, row, has)
+    if row.retry_at is not None:  # the pause before another attempt is meant, and holds up the mail behind it
+        waited = time.time() - row.retry_at
     if waited < _OVERDUE:
         return None
+    if host is not None and _is_agent_busy(found, seen):
+        cause = f"{has}, while other sessions run its agent {row.agent}."
+        fix = "If it waits for the agent's concurrency, raise that, or let the others finish."
+        return None if waited < _LONG_TURN else Finding("warning", cause, fix)
     why = "has it, and starts no turn" if host else "has its agent, and has not loaded it"
     fix = f"{_see_log(home, runner)}: the agent may fail to load, or a cancelled turn's thread may still run."
     return Finding("problem", f"{has}. The host {survey.host_name(home, runner)} {why}.", fix)
+
+
+def _is_agent_busy(found: Survey, seen: Seen) -> bool:
+    """The store does not have an agent's `concurrency`, so any turn of it in that host may be what fills it."""
+    return any(
+        other.host == seen.host and other.row.agent == seen.row.agent and other.row.running for other in found.sessions
+    )
 
 
 def _long_turn(found: Survey, row: SessionState, seconds: float) -> Finding | None:
@@ -116,9 +144,10 @@ def _long_turn(found: Survey, row: SessionState, seconds: float) -> Finding | No
         return None
     targets = sorted({wait.target for wait in found.waits if wait.session == row.id and wait.target})
     asking = f", and waits on {', '.join(targets)}" if targets else ""
+    doing = "has had a worker in one turn" if row.pool else f"has been in turn {row.turn}"
     return Finding(
         "warning",
-        f"{row.id} has been in turn {row.turn} for {output.age(seconds)}{asking}; {row.waking} queued behind it.",
+        f"{row.id} {doing} for {output.age(seconds)}{asking}; {row.waking} queued behind it.",
         f"Let it finish, or `peerbus cancel {row.id}`, which also discards its queue.",
     )
 

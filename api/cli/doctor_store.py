@@ -56,6 +56,8 @@ def _damaged(path: str, damage: Damage) -> Finding:
     by_hand = f"stop every host, and correct or delete the row with `sqlite3 {shlex.quote(path)}`"
     if damage.table in ("hosts", "apps"):
         fix = "Start that application again, which writes the row anew."
+    elif damage.table == "schedules":
+        fix = "Set that schedule again, or remove it with `host.unschedule`."
     elif damage.sessions:
         delete = shlex.join(["peerbus", "delete", damage.sessions[0]])
         fix = f"`{delete}` drops the session with its mail. To keep the session, {by_hand}."

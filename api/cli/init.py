@@ -72,6 +72,12 @@ _TABLES = """
 #     def shout(turn): return turn.text.upper()
 #[agents.shout]
 #python = "my_agents:shout"
+# Any agent may have a policy: seconds for one attempt, further attempts after an exception, turns
+# that run at once, and messages in one turn. With takes = "module:Type" its data is validated.
+#timeout = 300
+#retries = 2
+#concurrency = 10
+#batch = 1
 
 # Or it is a program that speaks the Agent Client Protocol. It gets serve's environment, so keep
 # keys there and not in env. Its requests for permission are refused, except for the kinds of tool
@@ -88,6 +94,18 @@ _TABLES = """
 #title = "Shouter"
 #cwd = "~/project"
 #settings = { model = "small" }
+
+# A pool is one address whose mail goes to whichever of its workers is free.
+#[pools.workers]
+#agent = "shout"
+#size = 4
+
+# A schedule prompts a session or pool of this file at the times of a cron expression.
+#[schedules.weekly]
+#target = "worker"
+#text = "Write the weekly report."
+#cron = "0 9 * * MON"
+#tz = "UTC"
 """
 
 

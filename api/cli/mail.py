@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -36,6 +37,11 @@ def _request(args: Namespace, op: str, **fields: object) -> Fields:
 
 def _tool(args: Namespace, tool: str, **arguments: object) -> Fields:
     return _request(args, "tool", tool=tool, arguments=arguments)
+
+
+def _given(**fields: object) -> Fields:
+    """A request has only the fields that it needs, so that it also suits a host which has yet to be upgraded."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _here(args: Namespace, request: Fields, *, create: bool = False) -> Fields:
@@ -103,6 +109,12 @@ def send_arguments(parser: ArgumentParser) -> None:
         "note wakes nobody and rides along with the next turn",
     )
     parser.add_argument("--supersede", action="store_true", help="replace your newest unread message there")
+    when = parser.add_mutually_exclusive_group()
+    when.add_argument("--delay", metavar="SECONDS", type=options.seconds, help="queue it only after this long")
+    help = "queue it only at this time, such as 2030-01-31T09:00Z; without a zone it is local time"
+    when.add_argument("--at", metavar="TIME", type=options.moment, help=help)
+    help = "drop it if nobody has taken it by this time, or this many seconds after it is due"
+    parser.add_argument("--expires", metavar="WHEN", type=options.seconds_or_moment, help=help)
     options.add_identity(parser)
 
 
@@ -113,35 +125,39 @@ def run_send(args: Namespace) -> int:
       peerbus send reviewer "The build is green."
       git diff | peerbus send reviewer -
     """
-    key, text = _key(args), options.text(args.text)
-    request = _tool(args, "bus_send", target=args.target, text=text, mode=args.mode, key=key, supersede=args.supersede)
+    key, (text, data) = _key(args), options.content(args)
+    letter = {"target": args.target, "text": text, "mode": args.mode, "key": key, "supersede": args.supersede}
+    extras = _given(data=data, delay=args.delay, at=args.at, expires=args.expires)
+    request = _request(args, "send", **letter, **extras) if extras else _tool(args, "bus_send", **letter)
     try:
         result = _anywhere(args, request, key)
     except _Unsettled as doubt:
         empty = dict.fromkeys(["messageId", "pendingFromYou", "replaced"])
-        data = {"target": args.target, "targetState": "unknown", **empty, "note": str(doubt)}
-        result = {"data": data, "text": f"Could not confirm the message for {args.target}. {doubt}"}
+        fields = {"target": args.target, "targetState": "unknown", **empty, "note": str(doubt)}
+        result = {"data": fields, "text": f"Could not confirm the message for {args.target}. {doubt}"}
     return output.report(args, result["data"], result["text"])
 
 
 def ask_arguments(parser: ArgumentParser) -> None:
     _add_letter(parser, "the question")
+    parser.add_argument("-f", "--follow", action="store_true", help="show the turn's progress on standard error")
     _add_timeout(parser)
     options.add_identity(parser)
 
 
 def run_ask(args: Namespace) -> int:
-    """Only the answer's text goes to standard output. Exits with 1 if the turn failed, and with 3 if the
-    answer has not come yet; it is then kept for `peerbus wait --ask-id`.
+    """Only the answer goes to standard output: its text, and then its data as a line of JSON. Exits with 1
+    if the turn failed, and with 3 if the answer has not come yet; it is then kept for
+    `peerbus wait --ask-id`.
 
       git diff | peerbus ask reviewer - --timeout 300
     """
-    key = _key(args)
-    request = _request(args, "ask", target=args.target, text=options.text(args.text), key=key, timeout=args.timeout)
+    key, (text, data) = _key(args), options.content(args)
+    request = _request(args, "ask", target=args.target, text=text, key=key, timeout=args.timeout, **_given(data=data))
     try:
-        answer = _anywhere(args, request, key)["data"]
+        answer = (_following(args, request) if args.follow else _anywhere(args, request, key))["data"]
     except _Unsettled as doubt:
-        empty = dict.fromkeys(["askId", "messageId", "text", "turn", "reason"])
+        empty = dict.fromkeys(["askId", "messageId", "text", "data", "turn", "reason"])
         answer = {"status": "pending", "from": args.target, **empty, "note": str(doubt)}
     if answer["status"] != "pending":
         printed = False
@@ -160,11 +176,25 @@ def run_ask(args: Namespace) -> int:
     return output.TIMED_OUT
 
 
+def _following(args: Namespace, request: Fields) -> Fields:
+    from peerbus.cli import following, local
+
+    result: Fields = local.run(args.home, lambda host: following.ask(host, request, as_json=args.json), create=True)
+    return result
+
+
 def _print_taken(args: Namespace, message: Fields) -> bool:
     """Print what an ask or a wait took. False if it did not get out whole."""
     if _is_failure(message):
         output.note(f"No answer from {message['from']} ({message['status']}): {message['reason']}")
-    return output.data(message) if args.json else _is_failure(message) or output.body(message["text"])
+    return output.data(message) if args.json else _is_failure(message) or _print_content(message)
+
+
+def _print_content(message: Fields) -> bool:
+    parts = [message["text"].removesuffix("\n")] if message["text"] else []
+    if message.get("data") is not None:
+        parts.append(json.dumps(message["data"], ensure_ascii=False))
+    return output.body("\n".join(parts) + "\n")
 
 
 def _is_failure(message: Fields) -> bool:
@@ -181,8 +211,8 @@ def wait_arguments(parser: ArgumentParser) -> None:
 
 
 def run_wait(args: Namespace) -> int:
-    """Takes the oldest message that matches. Only its text goes to standard output; --json adds the
-    sender, the kind and the ids. Exits with 3 if nothing came, and with 1 for a failed ask's outcome.
+    """Takes the oldest message that matches. Only its text and data go to standard output; --json adds
+    the sender, the kind and the ids. Exits with 3 if nothing came, and with 1 for a failed ask's outcome.
     A message that cannot be written out stays in the inbox, which also exits with 1.
 
       peerbus wait --as inbox --timeout 600
@@ -240,8 +270,38 @@ def run_reply(args: Namespace) -> int:
     that started the turn.
     """
     # A reply has no key, so it could not be repeated after a relay had died.
-    result = _here(args, _tool(args, "bus_reply", text=options.text(args.text), askId=args.ask_id))
+    text, data = options.content(args)
+    result = _here(args, _request(args, "reply", text=text, data=data, askId=args.ask_id))
     return output.report(args, result["data"], result["text"])
+
+
+def withdraw_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("message_id", metavar="MESSAGE_ID", help="the id that send, ask or `log --json` gave")
+    options.add_identity(parser)
+
+
+def run_withdraw(args: Namespace) -> int:
+    """A queued or delayed message is dropped. If its turn is running, that is cancelled, with the asks that
+    it has open. Other mail stays. Exits with 1 if it is too late. With --as, and in an agent's shell, it
+    must be a message that this session sent; otherwise it may be anybody's.
+    """
+    from peerbus import client_requests
+    from peerbus.cli import local
+
+    async def withdraw(host: Host) -> bool:
+        session = await client_requests.shell_session(host._caller, args.name, shell.named_sessions())
+        if session is None and args.name is not None:
+            session = await client_requests.attach(host._caller, args.name, create=False)
+        return await (session or host).withdraw(args.message_id)
+
+    is_withdrawn = local.run(args.home, withdraw)
+    if args.json:
+        output.data({"messageId": args.message_id, "withdrawn": is_withdrawn})
+    elif is_withdrawn:
+        output.say(f"Withdrew {args.message_id}.")
+    else:
+        output.note(f"It is too late to withdraw {args.message_id}: it has been read, or has ended.")
+    return output.DONE if is_withdrawn else output.REFUSED
 
 
 def status_arguments(parser: ArgumentParser) -> None:
@@ -250,8 +310,9 @@ def status_arguments(parser: ArgumentParser) -> None:
 
 
 def run_status(args: Namespace) -> int:
-    """One of queued, claimed (by a turn, with its outcome), received (by a wait), discarded or unknown.
-    Receipts are private to the sender. For a message that you took with `wait`, shows its text again.
+    """One of scheduled, queued, claimed (by a turn, with its outcome), received (by a wait), discarded or
+    unknown. Receipts are private to the sender. For a message that you took with `wait`, shows its
+    text again.
     """
     result = _anywhere(args, _tool(args, "bus_status", messageId=args.message_id))
     if args.json or not result["data"]["text"]:

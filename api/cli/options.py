@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import sys
 
 from peerbus.actors.domain.errors import BusError, shown
+from peerbus.actors.domain.json_data import from_json
 from peerbus.transport.codec import MAX_FRAME
 
 
@@ -31,6 +33,23 @@ def count(word: str) -> int:
     return int(word)
 
 
+def moment(word: str) -> str:
+    """An ISO 8601 time, with its offset. Without one it is local time."""
+    from datetime import datetime
+
+    try:
+        return datetime.fromisoformat(word).astimezone().isoformat()
+    except (ValueError, OverflowError, OSError):
+        raise argparse.ArgumentTypeError(f"expected a time, such as 2030-01-31T09:00Z, not {shown(word)}") from None
+
+
+def seconds_or_moment(word: str) -> float | str:
+    for read in (seconds, moment):
+        with contextlib.suppress(argparse.ArgumentTypeError):
+            return read(word)
+    raise argparse.ArgumentTypeError(f"expected seconds, or a time such as 2030-01-31T09:00Z, not {shown(word)}")
+
+
 def add_common(parser: argparse.ArgumentParser, *, reports: bool, nested: bool = False) -> None:
     """A `nested` parser has no defaults, which would overwrite what came before its name."""
     if reports:
@@ -45,7 +64,24 @@ def add_identity(parser: argparse.ArgumentParser) -> None:
 
 
 def add_text(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("text", metavar="TEXT", help=f"{what}, or - to read it from standard input")
+    """`content` reads what these two give."""
+    help = f"{what}, or - to read it from standard input; with --data it may be left out"
+    # Not nargs="?", which older Pythons take for left out when an option comes before it.
+    parser.add_argument("text", metavar="TEXT", help=help).required = False
+    help = "data to go with it, or - to read that from standard input"
+    parser.add_argument("--data", metavar="JSON", type=filled, help=help)
+
+
+def content(args: argparse.Namespace) -> tuple[str, str | None]:
+    """The text, and the data as JSON that is known to be valid."""
+    if args.text is None and args.data is None:
+        args.parser.error("the following arguments are required: TEXT")
+    if args.text == args.data == "-":
+        args.parser.error("only one of TEXT and --data can come from standard input")
+    data = None if args.data is None else text(args.data)
+    if data is not None:
+        from_json(data)
+    return text(args.text or ""), data
 
 
 def text(word: str) -> str:

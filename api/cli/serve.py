@@ -22,7 +22,7 @@ from peerbus.actors.domain.config import Config
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.terminal import printable
 from peerbus.adapter import AdapterHost
-from peerbus.cli import agents, detach, find_server, output
+from peerbus.cli import agents, config_schedules, detach, find_server, output
 from peerbus.host import Host, open_host
 from peerbus.loops import Loop, loop_for, run_on
 from peerbus.runners.policy import Agent
@@ -38,9 +38,9 @@ def serve_arguments(parser: ArgumentParser) -> None:
 
 
 def run_serve(args: Namespace) -> int:
-    """Runs the [agents.NAME] and [sessions.ID] of the home's config.toml, and the mail that waits for them,
-    until Ctrl-C, SIGTERM or `peerbus stop`. Agents' modules are found in the current folder, in the home
-    and among the installed packages. Logs go to standard error. A home has one serve at a time.
+    """Runs the agents, sessions, pools and schedules of the home's config.toml, and the mail that waits for
+    them, until Ctrl-C, SIGTERM or `peerbus stop`. Agents' modules are found in the current folder, in the
+    home and among the installed packages. Logs go to standard error. A home has one serve at a time.
     """
     file = ConfigFile(args.home)
     home.prepare(args.home)
@@ -54,6 +54,7 @@ def run_serve(args: Namespace) -> int:
     _log_to_stderr()
     detach.keep_log_bounded(args.home)
     server = Server(args, file.config, agents.load(args.home, file))
+    config_schedules.drop_removed(args.home, file.config.schedules)
     _on_signals(server.shut_down)
     run_on(server.loop, server.run)
     log.info("stopped")
@@ -83,17 +84,24 @@ class Server:
             self._soon = trio.lowlevel.current_trio_token().run_sync_soon
         else:
             self._soon = asyncio.get_running_loop().call_soon_threadsafe
-        settings = {"cross_process": True, "allow_restart": self._config.settings.get("allow_restart", True)}
         try:
             async with open_host(
-                self._args.home, app=find_server.APP, agents=self._agents, on_restart=self.shut_down, **settings
+                self._args.home,
+                app=find_server.APP,
+                agents=self._agents,
+                on_restart=self.shut_down,
+                cross_process=True,
+                allow_restart=self._config.settings.get("allow_restart", True),
             ) as host:
                 # Without its home, nobody could reach this process any more, not even to stop it.
                 host._bus.on_lost = host._bus.runtime.interrupt
                 self._add_ops(host)
-                for id, table in self._config.sessions.items():
+                for id, table in {**self._config.sessions, **self._config.pools}.items():
                     if not self._leaving:
                         await self._open(host, id, table)
+                for name, table in self._config.schedules.items():
+                    if not self._leaving:
+                        await self._schedule(host, name, table)
                 if not self._leaving:
                     self._announce(host)
                     await self._leave.wait()
@@ -107,12 +115,23 @@ class Server:
     async def _open(self, host: Host, id: str, table: Mapping[str, Any]) -> None:
         """One session's fault must not keep the others from their mail."""
         try:
-            await host.session(id, **table)
+            await (host.pool(id, **table) if id in self._config.pools else host.session(id, **table))
         except BusError as error:
             if error.code in _HOST_FAULTS:
                 raise
             self._unloaded[id] = error.message
             log.error("running without the session %s: %s", id, error.message)
+
+    async def _schedule(self, host: Host, name: str, table: Mapping[str, Any]) -> None:
+        """The table is sound, so this fails only if its target could not be opened."""
+        stored_name = config_schedules.stored_name(name)
+        try:
+            await host.schedule(stored_name, **table)
+        except BusError as error:
+            if error.code in _HOST_FAULTS:
+                raise
+            await host.unschedule(stored_name)  # or an earlier form of it would go on
+            log.error("running without the schedule %s: %s", name, error.message)
 
     def _add_ops(self, host: Host) -> None:
         """Answer `find_server.call`."""
@@ -129,7 +148,8 @@ class Server:
 
     def _announce(self, host: Host) -> None:
         self._ready = True
-        sessions = output.counted(len(self._config.sessions) - len(self._unloaded), "session")
+        opened = len(self._config.sessions) + len(self._config.pools) - len(self._unloaded)
+        sessions = output.counted(opened, "session")
         agents = ", ".join(self._agents)
         log.info("ready: pid %d serves %s with %s; agents: %s", os.getpid(), host.home, sessions, agents or "none")
         if not self._agents:

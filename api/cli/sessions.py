@@ -20,13 +20,13 @@ def sessions_arguments(parser: ArgumentParser) -> None:
 
 
 def run_sessions(args: Namespace) -> int:
-    """Of every application, whether live (running or idle), stored or archived."""
+    """Of every application, whether live (running, retrying or idle), stored or archived."""
     with inspection.reading(args.home) as db:
         rows = [seen for seen in survey.take(args.home, db).sessions if seen.host or not args.live]
     if args.json:
         output.data({"sessions": [survey.session_entry(seen) for seen in rows]})
     elif rows:
-        headings = ["SESSION", "STATUS", "APP", "AGENT", "QUEUED", "TURNS", "TITLE", "FOLDER"]
+        headings = ["SESSION", "STATUS", "APP", "AGENT", "QUEUED", "SCHEDULED", "TURNS", "TITLE", "FOLDER"]
         tables.show(tables.table(headings, map(_cells, rows)))
     else:
         output.note(f"There are no {'live ' if args.live else ''}sessions in {args.home}.")
@@ -34,8 +34,9 @@ def run_sessions(args: Namespace) -> int:
 
 
 def _cells(seen: survey.Seen) -> list[object]:
-    row = seen.row
-    return [row.id, tables.state(seen.status), row.app, row.agent, row.queued, row.turn, row.title, row.cwd]
+    row, status = seen.row, tables.state(seen.status)
+    agent = survey.agent_label(row.agent, row.pool)
+    return [row.id, status, row.app, agent, row.queued, row.scheduled, row.turn, row.title, row.cwd]
 
 
 def _json_object(word: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Seen(NamedTuple):
     @property
     def status(self) -> str:
         if self.host is not None and self.row.turn_began is not None:
-            return "running"
+            return "retrying" if self.row.retry_at is not None and not self.row.running else "running"
         return "archived" if self.row.archived else "stored" if self.host is None else "idle"
 
 
@@ -62,13 +62,18 @@ def take(home: str, db: Database, *, busy_only: bool = False) -> Survey:
 def session_entry(seen: Seen) -> dict[str, Any]:
     row, host = seen
     return {
-        **{name: getattr(row, name) for name in ("id", "app", "agent", "title", "cwd", "turn", "queued")},
+        **{name: getattr(row, name) for name in ("id", "app", "agent", "title", "cwd", "turn", "queued", "scheduled")},
+        "pool": row.pool or None,
         "status": seen.status,
         "live": host is not None,
         "archived": bool(row.archived),
         "subagent": bool(row.subagent),
         "pid": host and host.pid,
     }
+
+
+def agent_label(agent: str | None, pool: int | None) -> str | None:
+    return f"{agent} (pool of {pool})" if pool else agent
 
 
 def pid_label(home: str, host: HostRow) -> str:

@@ -15,10 +15,10 @@ from peerbus.cli import output
 _UNWRAPPED = 100_000  # columns: wider than any row, so that grep and awk get whole lines
 _STYLES = {
     **dict.fromkeys(["running", "completed", "answered"], "green"),
-    **dict.fromkeys(["queued", "restarting", "stopping", "warning"], "yellow"),
+    **dict.fromkeys(["queued", "retrying", "restarting", "stopping", "warning"], "yellow"),
     **dict.fromkeys(["failed", "discarded", "cancelled", "problem"], "red"),
     **dict.fromkeys(["stored", "archived", "stopped"], "dim"),
-    "idle": "cyan",
+    **dict.fromkeys(["idle", "scheduled"], "cyan"),
 }
 
 

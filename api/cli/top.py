@@ -64,11 +64,12 @@ def snapshot(home: str) -> dict[str, Any]:
             {
                 **survey.session_entry(seen),
                 "attempt": seen.row.attempt,
+                "running": seen.row.running if seen.host else 0,
                 "turnAgeMs": since(seen.row.turn_began),
                 "queueAgeMs": since(seen.row.queued_at),
             }
             for seen in found.sessions
-            if seen.host or seen.row.queued or seen.row.turn_began
+            if seen.host or seen.row.queued or seen.row.scheduled or seen.row.turn_began
         ],
         "waits": [
             {"session": wait.session, "on": wait.target or wait.sender, "askId": wait.ask_id} for wait in found.waits

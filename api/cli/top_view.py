@@ -14,7 +14,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
 
-from peerbus.cli import output, tables
+from peerbus.cli import output, survey, tables
 
 Fields = Mapping[str, Any]
 
@@ -64,9 +64,11 @@ def _summary(snapshot: Fields, hosts: Sequence[Fields], live: bool) -> Text:
     counts = [
         output.counted(len(hosts), "host"),
         f"{sum(row['live'] for row in sessions)} live",
-        f"{sum(row['status'] == 'running' for row in sessions)} running",
+        f"{sum(row['running'] if row['pool'] else row['status'] == 'running' for row in sessions)} running",
         f"{sum(row['queued'] for row in sessions)} queued",
     ]
+    if scheduled := sum(row["scheduled"] for row in sessions):
+        counts.append(f"{scheduled} scheduled")
     home, user = Path(snapshot["home"]), os.path.expanduser("~")
     place = "~" / home.relative_to(user) if home.is_relative_to(user) else home
     parts = [Text("peerbus", "bold"), Text(", ".join(counts)), tables.cell(place, "dim")]
@@ -90,13 +92,15 @@ def _aged(number: int, milliseconds: int | None, remark: str = "") -> str:
 def _sessions(sessions: Sequence[Fields], waits: Sequence[Fields], width: int) -> RenderableType:
     def cells(row: Fields) -> list[object]:
         remark = ", cut off" if not row["live"] else f", try {row['attempt']}" if row["attempt"] > 1 else ""
+        turn = row["turn"] and _aged(row["turn"], row["turnAgeMs"], remark)
+        queued = _aged(row["queued"], row["queueAgeMs"]) + (f", {row['scheduled']} later" if row["scheduled"] else "")
         return [
             tables.cell(row["id"], "bold"),
             tables.state(row["status"]),
-            row["turn"] and _aged(row["turn"], row["turnAgeMs"], remark),
-            tables.cell(_aged(row["queued"], row["queueAgeMs"]), "yellow" if row["queued"] else "dim"),
+            f"{row['running']} of {row['pool']} busy" if row["pool"] and row["live"] else turn,
+            tables.cell(queued, "yellow" if row["queued"] else "dim"),
             _waits(waits, row["id"]),
-            row["agent"] or tables.cell("mailbox", "dim"),
+            survey.agent_label(row["agent"], row["pool"]) or tables.cell("mailbox", "dim"),
             row["pid"],
             row["title"],
         ][:columns]

@@ -65,7 +65,7 @@ def test_mail_for_an_agent_that_fails_to_load(cli):
     cli.configure("", f'{CONFIG}[agents.broken]\npython = "broken:run"')
     cli("new", "x", "--agent", "broken")
     cli("send", "x", "hello")
-    cli.sql("UPDATE messages SET sent_at = sent_at - 600")
+    cli.sql("UPDATE messages SET sent_at = sent_at - 600, moved_at = moved_at - 600")
     cli.serve()
     (finding,) = findings(cli)
     assert "for 10 min" in finding["cause"]
