@@ -315,11 +315,11 @@ def run_status(args: Namespace) -> int:
     text again.
     """
     result = _anywhere(args, _tool(args, "bus_status", messageId=args.message_id))
-    if args.json or not result["data"]["text"]:
+    if args.json or not (result["data"]["text"] or result["data"].get("data") is not None):
         return output.report(args, result["data"], result["text"])
     # The tool's text has the receipt, the sender, and then only as much of the message as a model can take.
     output.say(result["text"].partition("\n> ")[0])
-    output.body(result["data"]["text"])
+    _print_content(result["data"])
     return output.DONE
 
 

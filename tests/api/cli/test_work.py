@@ -196,6 +196,7 @@ def test_a_mailbox_takes_data_and_replies_with_it_while_no_host_runs(cli):
     cli("new", "desk")
     ask_id = cli.json("ask", "desk", "which?", "--data", "[1, 2]", "--timeout", "0", code=3)["askId"]
     assert cli("wait", "--as", "desk") == "which?\n[1, 2]"
+    assert cli("status", ask_id, "--as", "desk").endswith("\nwhich?\n[1, 2]\n")
     cli("reply", "--as", "desk", "--data", "0")
     assert cli("wait", "--ask-id", ask_id) == "0"
 
