@@ -181,7 +181,9 @@ class Life:
             return
         self.note("sent", tag=tag, id=sent.message_id, state=sent.target_state, replaced=sent.replaced)
         if key and sent.target_state != "unknown":
-            self.note("repeated", tag=tag, id=(await patiently(session.send, target, tag, key=key)).message_id)
+            again = await patiently(session.send, target, tag, key=key)
+            if again.target_state != "unknown":  # an unknown result cannot have the first id
+                self.note("repeated", tag=tag, id=again.message_id)
 
     async def read_box(self):
         box = await patiently(self.host.session, self.world.boxes[self.index])
