@@ -265,7 +265,7 @@ class AskCoordinator(BusActor):
 
     def _list_questions(self, message: m.ListQuestions) -> list[Message]:
         session = access.existing(sessions.by_serial(self.db, message.who.serial), message.who)
-        return [question.as_message() for question in answers.open_questions(self.db, session.serial, message.limit)]
+        return [question.as_message() for question in answers.open_questions(self.db, session, message.limit)]
 
     handlers: ClassVar[Handlers] = {
         Waiter: _open,

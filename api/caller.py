@@ -203,9 +203,13 @@ class Caller:
             return await self.call(actor, message)
         bus.runtime.post(bus.limiter.begin_wait, ticket)
         try:
-            result = await self.call(actor, message)
-        finally:
-            bus.runtime.post(bus.limiter.end_wait, ticket)
+            try:
+                result = await self.call(actor, message)
+            finally:
+                bus.runtime.post(bus.limiter.end_wait, ticket)
+        except BusError:
+            await self._come_back(ticket)
+            raise
         await self._come_back(ticket)
         return result
 

@@ -154,7 +154,7 @@ class Session(Details):
         return replied
 
     async def questions(self, *, limit: int = 1000) -> list[Message]:
-        """The oldest questions that this session has yet to answer, deferred or queued. None is taken."""
+        """The oldest questions that wait for a `reply`: an agent's deferred ones, or a mailbox's. None is taken."""
         request = m.ListQuestions(self._profile.who, checks.count(limit, "limit", 100_000))
         questions: list[Message] = await self._caller.call(self._caller.bus.ask_coordinator, request)
         return questions

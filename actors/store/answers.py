@@ -4,6 +4,7 @@ from peerbus.actors.domain import ids, states
 from peerbus.actors.domain.attempt import Verdict
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Replied
 from peerbus.actors.domain.states import Event
@@ -102,13 +103,17 @@ def _was_answered_by(db: Store, session: int, question_id: int, turn: int) -> bo
     return is_ours and again is not None and again.attempt > 1
 
 
-def open_questions(db: Database, session: int, limit: int) -> list[Envelope]:
-    """Those that it holds or has queued, oldest first."""
+def open_questions(db: Database, session: SessionRow, limit: int) -> list[Envelope]:
+    """Those that wait for a `reply`, oldest first. Of an agent's, only the deferred: its turns answer the others."""
+    if session.agent is not None:
+        owed = f"""SELECT seq FROM messages INDEXED BY held
+            WHERE target = ? AND {IS_HELD} AND holder = {states.OWED.holder} ORDER BY seq LIMIT ?"""
+        return messages.select(db, f"{WHOLE} WHERE seq IN ({owed}) ORDER BY seq", (session.serial, limit))
     queued = f"""SELECT * FROM (SELECT seq FROM messages INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}
         AND lane = {FOLLOWUP} AND {ASKS} = 1 AND NOT unchecked ORDER BY place LIMIT ?2)"""
     sql = f"""{WHOLE} WHERE kind = 'question' AND partner IS NULL AND seq IN ({_HELD} UNION ALL {queued})
         ORDER BY seq LIMIT ?2"""
-    return messages.select(db, sql, (session, limit))
+    return messages.select(db, sql, (session.serial, limit))
 
 
 def _held_questions(db: Store, session: int) -> list[Envelope]:

@@ -4,7 +4,7 @@ import pytest
 
 from peerbus.actors.store import deferred
 from tests.api.work.support import events, on_each_loop, serving, serving_sync
-from tests.support import drain, fate, refused
+from tests.support import drain, fate, refused, settle
 
 
 async def desk(turn):
@@ -18,7 +18,7 @@ async def test_a_deferred_question_outlives_the_host_and_the_application_answers
     async with reopen({"a": desk}) as host:
         await host.session("w", agent="a")
         asked = await (await host.session("ann")).ask("w", "refund?", timeout=0)
-        await host.ask("w", "flush", data=(await host.ask("w", "other", timeout=0)).ask_id)
+        await settle()
     async with reopen({"a": desk}) as host:
         ann, session = await host.session("ann"), await host.session("w")
         for _ in range(2):
@@ -57,6 +57,14 @@ def test_a_turn_that_defers_and_returns_a_value_fails(value):
         with pytest.raises(TypeError, match="must return nothing"):
             host.ask("w", "refund?")
         assert host.session("w").questions() == []
+
+
+async def test_an_agents_questions_are_listed_only_once_it_has_deferred_them(host, worker, puppet):
+    for text in ("deferred", "running", "queued"):
+        await host.ask("worker", text, timeout=0)
+    (turn := await puppet.next()).defer()
+    await puppet.end(turn)
+    assert [each.text for each in await worker.questions()] == ["deferred"]
 
 
 async def test_a_mailbox_lists_queued_questions_and_replies_to_one_by_id(ann, bob):

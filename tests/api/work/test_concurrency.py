@@ -75,18 +75,19 @@ def test_a_turn_that_waits_on_the_bus_does_not_count():
 
 
 @on_each_loop
-async def test_a_turn_whose_ask_is_answered_or_refused_waits_for_room_again():
+async def test_a_turn_whose_wait_has_ended_or_was_refused_waits_for_room_again():
     provider, go = Provider(), anyio.Event()
 
     async def agent(turn):
         await go.wait()
         with contextlib.suppress(peerbus.BusError):
-            await turn.session.ask(turn.text, "well?", timeout=0)
+            session = turn.session
+            await (anext(session.watch("nothing")) if turn.text == "watch" else session.ask(turn.text, "?", timeout=0))
         await provider.call(turn.session.id)
 
     async with serving(peerbus.agent(agent, concurrency=1)) as host:
         await host.session("bob")
-        for number, target in enumerate(["nobody", "bob"] * 3):
+        for number, target in enumerate(["nobody", "watch", "bob"] * 2):
             await host.session(f"s{number}", agent="a")
             await host.prompt(f"s{number}", target)
         go.set()
