@@ -9,11 +9,12 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from peerbus import blocking_host, host
 from peerbus.actors.domain import checks, times
 from peerbus.actors.domain.records import Answer, Data
+from peerbus.actors.domain.settings import SettingKeywords
 from peerbus.actors.domain.times import Span
 from peerbus.actors.store import timers
 from peerbus.blocking import SyncTurn, blocking, finish
@@ -220,7 +221,9 @@ class SyncHost(blocking_host.SyncHost):
 
 
 @contextlib.asynccontextmanager
-async def open_host(*, agents: Mapping[str, Agent] | None = None, **settings: Any) -> AsyncIterator[Host]:
+async def open_host(
+    *, agents: Mapping[str, Agent] | None = None, **settings: Unpack[SettingKeywords]
+) -> AsyncIterator[Host]:
     """Like `peerbus.open_host`, in a home that is removed when the block ends."""
     lender = _Lender()
     with tempfile.TemporaryDirectory(prefix="peerbus-") as home:
@@ -235,7 +238,7 @@ async def open_host(*, agents: Mapping[str, Agent] | None = None, **settings: An
 
 @contextlib.contextmanager
 def open_host_sync(
-    *, agents: Mapping[str, Agent] | None = None, loop: Loop | None = None, **settings: Any
+    *, agents: Mapping[str, Agent] | None = None, loop: Loop | None = None, **settings: Unpack[SettingKeywords]
 ) -> Iterator[SyncHost]:
     """Like `peerbus.open_host_sync`, in a home that is removed when the block ends."""
     lender = _Lender()
