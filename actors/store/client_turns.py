@@ -33,6 +33,8 @@ class Inbox(NamedTuple):
     owed: tuple[str, ...]  # ask ids of the questions that the running turn took with a wait and has not answered
     reserved: tuple[str, ...]  # ids of the messages that the client has been given and has not confirmed
     owner: str | None
+    attempt: int = 0  # at the running turn
+    is_pool: bool = False
 
 
 def inbox(db: Database, session: SessionRow) -> Inbox:
@@ -48,6 +50,8 @@ def inbox(db: Database, session: SessionRow) -> Inbox:
         owed=tuple(ids.show(each.id) for each in held if turn and each.turn == turn.number),
         reserved=tuple(ids.show(each.id) for each in held if each.position is states.FOR_CLIENT),
         owner=session.owner,
+        attempt=turn.attempt if turn else 0,
+        is_pool=bool(session.pool),
     )
 
 

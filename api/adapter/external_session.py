@@ -25,6 +25,7 @@ from peerbus.actors.store.client_turns import Inbox
 from peerbus.actors.store.turns import CUT_OFF
 from peerbus.adapter.adapter_host import AdapterHost
 from peerbus.adapter.handover import handing_over
+from peerbus.caller import Caller
 from peerbus.host import Host, Path, details
 from peerbus.session import Session
 from peerbus.supervision import Reply
@@ -63,6 +64,10 @@ class ExternalSession(Session):
     def of(cls, session: Session) -> ExternalSession:
         """From the handle that a `per_session` factory was given."""
         return cls(session._caller, session._profile, 0)
+
+    def for_attempt(self, turn: int) -> ExternalSession:
+        """A handle for one attempt at a turn that a host runs. It does not repeat what earlier attempts sent."""
+        return type(self)(Caller(self._caller.bus), self._profile, turn)
 
     @property
     def host(self) -> AdapterHost:

@@ -13,6 +13,7 @@ import trio
 
 from peerbus import BusError
 from peerbus.adapter import ExternalSession
+from peerbus.agents import turn_variable
 from peerbus.agents.workspace import workspace
 from peerbus.mcp.server_host import TAKE_OVER, open_for
 
@@ -34,6 +35,8 @@ class Mailbox:
         self._home, self._name = home, name
         self._shell = [] if name in shell[:1] else shell
         self._session: ExternalSession | None = None
+        self._turn = os.environ.get(turn_variable.NAME, "")
+        self._attempt: tuple[int, int] | None = None  # the turn and attempt that `_session` is for
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -54,6 +57,14 @@ class Mailbox:
 
     async def identify(self, meta: Mapping[str, Any]) -> ExternalSession:
         assert self._session is not None
+        attempt = None
+        if self._turn.isdecimal():
+            attempt = int(self._turn), 0  # such a server lasts for one attempt
+        elif self._turn == turn_variable.RUNNING:
+            inbox = await self._session.inbox()
+            attempt = inbox.turn or 0, inbox.attempt
+        if attempt is not None and attempt != self._attempt:
+            self._attempt, self._session = attempt, self._session.for_attempt(attempt[0])
         return self._session
 
     async def _join(self, id: str, title: str | None = None) -> None:

@@ -43,10 +43,11 @@ def acp_agent(
 
     @contextlib.asynccontextmanager
     async def load(session: Session) -> AsyncIterator[TurnFunction]:
-        backend = Backend(program, ExternalSession.of(session))
+        external = ExternalSession.of(session)
+        backend = Backend(program, external, in_pool=(await external.inbox()).is_pool)
 
         async def run_turn(turn: Turn) -> str:
-            return await backend.call(turn.settings, turn.prompt)
+            return await backend.call(turn.settings, turn)
 
         try:
             # Now, so that an agent that cannot start refuses mail instead of failing it.

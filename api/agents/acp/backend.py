@@ -1,10 +1,12 @@
 """One session's ACP process, as a child under `workers/acp`.
 
 A process per session: its shell tools then know which session they are, and a crash or a kill cuts off no other.
+A pool has no state, so each of its turns gets a new conversation, in a process that ends with the turn.
 """
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import os
@@ -15,13 +17,15 @@ from typing import Any, NamedTuple
 
 import trio
 
-from peerbus import BusError, CutOff, Failed
+from peerbus import BusError, CutOff, Failed, Turn
 from peerbus.adapter import ExternalSession
 from peerbus.adapter.checks import shown
+from peerbus.agents import turn_variable
 from peerbus.agents.acp.agent_process import Process
 from peerbus.agents.acp.conversation import NOT_FOUND, Conversation
 from peerbus.agents.acp.permissions import Permits
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
+from peerbus.agents.progress import Progress
 from peerbus.supervision import Child, ChildRef, ProcessFailed, Reply
 from peerbus.supervision.restart.redaction import Redactor
 
@@ -33,6 +37,8 @@ START_TIMEOUT = 50.0  # seconds; under the bus's own limit for a load, whose err
 _MAX_OUTPUT = 600  # characters; with the rest of a failure, within what an asker is told
 _MAX_IDLE_CRASHES = 3  # in a row; a slow crash loop stays under the supervisor's intensity for ever
 _FORGOTTEN = "[peerbus: this session's earlier conversation could not be restored, so you do not remember it.]\n\n"
+
+_worker_numbers = itertools.count(1)
 
 
 class Program(NamedTuple):
@@ -54,7 +60,7 @@ class Binding(NamedTuple):
 @dataclass
 class Job:
     settings: object
-    prompt: str | None
+    turn: Turn | None
     reply: Reply[str] = field(default_factory=Reply)
     interrupt: trio.CancelScope = field(default_factory=trio.CancelScope)
 
@@ -70,7 +76,9 @@ class Backend:
     _closing = False
     _forgot = False
 
-    def __init__(self, program: Program, session: ExternalSession) -> None:
+    def __init__(self, program: Program, session: ExternalSession, *, in_pool: bool) -> None:
+        self._in_pool = in_pool
+        self._name = f"{session.id}#{next(_worker_numbers)}" if in_pool else session.id
         self._program = program
         self._session = session
         self._host = host = session.host
@@ -83,9 +91,9 @@ class Backend:
         self._wake = trio.Event()
         self._group = host.group(GROUP)
 
-    async def call(self, settings: object, prompt: str | None) -> str:
-        """Run a turn, or with no `prompt` only get ready for one. Starts the process if it is not running."""
-        job = self._next = Job(settings, prompt)
+    async def call(self, settings: object, turn: Turn | None) -> str:
+        """Run a turn, or with no `turn` only get ready for one. Starts the process if it is not running."""
+        job = self._next = Job(settings, turn)
         self._wake.set()
         try:
             if self._child is None or self._child.ended:
@@ -98,13 +106,13 @@ class Backend:
 
     async def close(self) -> None:
         self._closing = True
-        if self._child is not None and self._group.children.get(self._session.id) is self._child:
-            await self._group.remove(self._session.id)
+        if self._child is not None and self._group.children.get(self._name) is self._child:
+            await self._group.remove(self._name)
 
     def _start(self) -> None:
         if self._host.closing:
             raise CutOff
-        self._child = self._group.add(Child(self._session.id, self._run, restart="transient", trio=True))
+        self._child = self._group.add(Child(self._name, self._run, restart="transient", trio=True))
         self._child.watch(self._retired)
 
     def _retired(self, error: BaseException | None) -> None:
@@ -138,7 +146,7 @@ class Backend:
             idle = trouble == ""
             await process.end(gently=idle or self._closing or self._host.closing)
             job, self._current = self._current, None
-            if job is not None and job.prompt is None and not self._closing:
+            if job is not None and job.turn is None and not self._closing:
                 self._next = self._next or job  # nothing was done for it, so the next process can take it
             elif job is not None:
                 job.reply.fail(CutOff())
@@ -205,9 +213,13 @@ class Backend:
             except (AcpError, BusError) as error:
                 job.reply.fail(AcpError(self._redact(error)))
             self._current = None
+            if self._in_pool and job.turn is not None:
+                return
 
     async def _open(self, conversation: Conversation) -> None:
-        servers = [self._server()] if self._program.bus_tools else []
+        if self._in_pool:  # this one only shows that the agent works, and takes the pool's settings
+            return await conversation.open(None, self._cwd, [])
+        servers = self._servers(turn_variable.RUNNING)
         known, why = self._binding, None
         if known is None:
             pass
@@ -228,38 +240,59 @@ class Backend:
             self._forgot = True
         return await conversation.open(None, self._cwd, servers)
 
-    def _server(self) -> dict[str, Any]:
+    def _servers(self, turn: str) -> list[dict[str, Any]]:
         """An agent may store this, so it holds nothing else of the environment. -P keeps its folder off sys.path."""
-        paths = {}
+        if not self._program.bus_tools:
+            return []
+        variables = self._identity | {turn_variable.NAME: turn}
         if given := os.environ.get("PYTHONPATH"):  # a relative or empty entry would start at that folder too
-            paths["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, given.split(os.pathsep)))
-        return {
+            variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, given.split(os.pathsep)))
+        server = {
             "name": "peerbus",
             "command": sys.executable,
             "args": ["-P", "-m", "peerbus", "mcp", "--home", self._host.home, f"--as={self._session.id}"],
-            "env": [{"name": name, "value": value} for name, value in (self._identity | paths).items()],
+            "env": [{"name": name, "value": value} for name, value in variables.items()],
         }
+        return [server]
 
     async def _do(self, job: Job, conversation: Conversation) -> None:
         with trio.move_on_after(START_TIMEOUT) as configuring:
+            if self._in_pool and job.turn is not None:
+                await conversation.open(None, self._cwd, self._servers(str(job.turn.number)))
             await conversation.configure(job.settings)
         if configuring.cancelled_caught:
             raise Broken(f"it did not take its settings within {START_TIMEOUT:g} s")
-        if job.prompt is None:
+        if job.turn is None:
             return
         if self._binding is None or self._binding.id != conversation.id:
             await self._bind(conversation, used=False)
         if job.interrupt.cancel_called:
             return
         self._idle_crashes = 0
-        text = await conversation.prompt(_FORGOTTEN * self._forgot + job.prompt, job.interrupt)
+        text = await self._prompt(conversation, job.turn, job.interrupt)
         job.reply.set(text)  # first: the agent may exit right after its answer
         self._forgot = False
         await self._bind(conversation, used=True)
 
+    async def _prompt(self, conversation: Conversation, turn: Turn, interrupt: trio.CancelScope) -> str:
+        progress = Progress(turn)
+        outcome: str | Exception
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(progress.keep_emitting, trio.sleep)
+            try:
+                outcome = await conversation.prompt(_FORGOTTEN * self._forgot + turn.prompt, interrupt, progress)
+            except (AcpError, Failed) as error:  # the nursery would wrap it in a group
+                outcome = error
+            nursery.cancel_scope.shield = True  # the agent may exit right after its answer, which still counts
+            await progress.flush()
+            nursery.cancel_scope.cancel()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
     async def _bind(self, conversation: Conversation, *, used: bool) -> None:
         binding = Binding(self._session.agent, self._cwd, conversation.id, used)
-        if binding != self._binding:
+        if binding != self._binding and not self._in_pool:
             await self._session.bind({GROUP: binding._asdict()})
             self._binding = binding
 

@@ -14,6 +14,7 @@ from peerbus.adapter import checks
 from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.acp import permissions
 from peerbus.agents.acp.rpc import AcpError, Broken, Connection, Refused
+from peerbus.agents.progress import Progress
 
 VERSION = 1
 LOGIN_NEEDED, NOT_FOUND = -32000, -32002
@@ -31,6 +32,7 @@ class Conversation:
     """`decide(kind, title)` says whether a tool call that asks for permission gets it."""
 
     id = ""
+    _progress: Progress  # of the turn, while `_prompting`
 
     def __init__(self, connection: Connection, decide: Callable[[str, str], bool]) -> None:
         self._connection = connection
@@ -100,9 +102,10 @@ class Conversation:
         if isinstance(options := holder.get("configOptions"), list):
             self._options = {str(_table(option).get("id")): _table(option) for option in options}
 
-    async def prompt(self, text: str, interrupt: trio.CancelScope) -> str:
+    async def prompt(self, text: str, interrupt: trio.CancelScope, progress: Progress) -> str:
         """One turn, and its last message. Cancelling `interrupt` cancels it, and still waits for its end."""
         self._text, self._calls, self._prompting = io.StringIO(), {}, True
+        self._progress = progress
         reply = self._connection.request("session/prompt", sessionId=self.id, prompt=[{"type": "text", "text": text}])
         try:
             with interrupt:
@@ -138,8 +141,10 @@ class Conversation:
             if not text.strip():
                 return
             self._text, self._message, self._message_ended = io.StringIO(), message, False
+            self._progress.begin_message()
         if self._text.tell() <= checks.MAX_TEXT_BYTES:  # past that, the bus refuses the answer as too large
             self._text.write(text)
+            self._progress.add(text)
 
     def _call(self, update: Mapping[str, Any]) -> dict[str, str]:
         """What is known of a tool call. A permission request may give no more than its id."""

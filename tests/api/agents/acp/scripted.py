@@ -174,6 +174,10 @@ class Agent:
     def do_long(self, size):
         return "é" * int(size)
 
+    def do_stumble(self, call):
+        result = self.do_tool(call)
+        return result if self.again else self.do_fail("")
+
     def do_tool(self, call):
         name, _, arguments = call.partition(" ")
         (server,) = self.servers
