@@ -25,6 +25,7 @@ def run(model, tmp_path):
     environment = os.environ | {
         "ANTHROPIC_BASE_URL": model.url,
         "ANTHROPIC_API_KEY": "dummy",
+        "LANGSMITH_TRACING_V2": "false",
         "PYDANTIC_AI_NO_BANNER": "1",
         "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     }
@@ -112,3 +113,8 @@ Session.send = twice"""
 def test_the_model_check_passes_nothing_if_the_provider_refuses(model, run):
     model.script = lambda request: Fail("invalid key", 401)
     assert all("invalid key" in trial["trouble"] and not trial["checks"] for trial in trials(run, status=2))
+
+
+@pytest.mark.parametrize("example", ["langgraph_agent.py", "openai_agents_sdk.py"])
+def test_a_framework_example_asks_a_peer_and_remembers_in_its_next_run(run, example):
+    assert (run(example), run(example)) == (f"{FACTS}\n", "As before.\n")
