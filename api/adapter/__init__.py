@@ -8,7 +8,7 @@ from peerbus.supervision import lazy
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from peerbus.adapter.adapter_host import AdapterHost, Entry, ForeignHost, configured_settings, open_adapter_host
-    from peerbus.adapter.agent_types import Agent, PerSession, TurnFunction
+    from peerbus.adapter.agent_types import Agent, PerSession, TextWithData, TurnFunction
     from peerbus.adapter.external_session import ExternalSession, Inbox
     from peerbus.adapter.for_models import RESTART_TOOL, answer_id, data_for_model, prompt, rejection, schemas
     from peerbus.adapter.install_protocol import Finding, Installer, Report
@@ -17,7 +17,7 @@ else:
         __name__,
         {
             "adapter_host": "AdapterHost Entry ForeignHost configured_settings open_adapter_host",
-            "agent_types": "Agent PerSession TurnFunction",
+            "agent_types": "Agent PerSession TextWithData TurnFunction",
             "external_session": "ExternalSession Inbox",
             "for_models": "RESTART_TOOL answer_id data_for_model prompt rejection schemas",
             "install_protocol": "Finding Installer Report",
@@ -36,6 +36,7 @@ __all__ = [
     "Installer",
     "PerSession",
     "Report",
+    "TextWithData",
     "TurnFunction",
     "answer_id",
     "configured_settings",

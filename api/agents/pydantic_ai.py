@@ -4,20 +4,41 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, FunctionToolset, Tool
+from pydantic_ai import (
+    AgentRun,
+    CallToolsNode,
+    DeferredToolRequests,
+    FunctionToolset,
+    ModelRequestNode,
+    Tool,
+    ToolReturn,
+)
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import (
+    ModelAPIError,
+    ModelHTTPError,
+    ModelQuotaExceededError,
+    ModelRateLimitError,
+    ModelServerError,
+    ModelUnavailableError,
+    ToolFailed,
+)
 from pydantic_core import to_json
 from pydantic_graph import End
 
-from peerbus import Session, Turn
-from peerbus.adapter import checks, prompt
+from peerbus import Retry, Session, Turn
+from peerbus.adapter import TextWithData, checks, prompt
 from peerbus.adapter.checks import shown, suggestion
+from peerbus.agents.progress import Progress
 from peerbus.agents.pydantic_ai_history import HISTORY_BYTES, MAX_HISTORY_BYTES, History
+from peerbus.agents.pydantic_ai_resume import TAKEN, Resume
+from peerbus.agents.pydantic_ai_stream import can_stream, show_whole, stream_request
 
+_LONGEST_PAUSE = 86400.0  # seconds of a provider's Retry-After that are honoured
 _OURS = {"self", "user_prompt", "message_history", "conversation"}  # the arguments of a run that the bus decides
 _SHORTENED_NOTE = "The oldest part of this conversation was dropped to keep it within a size limit."
 
@@ -27,6 +48,7 @@ def bus_agent(
     *,
     history: bool = True,
     tools: bool = True,
+    stream: bool = True,
     max_history_bytes: int = HISTORY_BYTES,
     per_turn: Callable[[Turn], Mapping[str, Any]] | None = None,
     **options: Any,
@@ -36,6 +58,7 @@ def bus_agent(
     `options` go to `Agent.iter` (`deps`, `usage_limits` and so on), and so does what `per_turn(turn)` returns.
     The oldest turns leave the history when its JSON outgrows `max_history_bytes`, or the model's window.
     With `history=False` each turn starts afresh, and with `tools=False` the agent has only its own tools.
+    With `stream=False` no request is streamed, and the turn's progress is each response as a whole.
     """
     if not isinstance(agent, AbstractAgent):
         raise checks.invalid(f"bus_agent takes a pydantic-ai Agent, not {shown(agent)}")
@@ -45,6 +68,7 @@ def bus_agent(
         raise checks.invalid(f"per_turn must be a function of a turn, not {shown(per_turn)}")
     checks.flag(history, "history")
     checks.flag(tools, "tools")
+    checks.flag(stream, "stream")
     _check_options(options)
 
     async def run_turn(turn: Turn) -> str | None:
@@ -63,11 +87,20 @@ def bus_agent(
         if past is not None and past.is_shortened:
             given = arguments.get("instructions") or ()
             arguments["instructions"] = [*(given if isinstance(given, list | tuple) else [given]), _SHORTENED_NOTE]
-        async with agent.iter(turn.prompt, **arguments) as run:
-            async for node in run:
-                # A steer that comes after the last node stays in the inbox, and starts the next turn.
-                if not isinstance(node, End) and (steers := await turn.take_steering()):
-                    run.enqueue(prompt(steers))
+        resume, progress = Resume(turn), Progress(turn)
+        arguments["capabilities"] = [resume, *(arguments.get("capabilities") or ())]
+        try:
+            while True:  # again only if every response was a kept one, and mail has come since
+                async with agent.iter(prompt(await resume.unread(), turn.attempt), **arguments) as run:
+                    await _drive(run, resume, progress, stream=stream)
+                if not resume.has_unread:
+                    break
+                arguments["message_history"] = run.all_messages()
+        except Exception as error:
+            if (passing := _passing_fault(error)) is None:
+                raise
+            after = None if passing.retry_after is None else min(max(passing.retry_after, 0), _LONGEST_PAUSE)
+            raise Retry(f"{type(passing).__name__}: {passing}", after=after) from error
         assert run.result is not None
         text = _text(run.result.output)
         if past is not None:
@@ -77,15 +110,49 @@ def bus_agent(
     return run_turn
 
 
+async def _drive(run: AgentRun[Any, Any], resume: Resume, progress: Progress, *, stream: bool) -> None:
+    emitting, is_streamed = asyncio.create_task(progress.keep_emitting(asyncio.sleep)), False
+    try:
+        async for node in run:
+            # A steer that comes after the last node stays in the inbox, and starts the next turn.
+            if not isinstance(node, End) and (steers := await resume.unread()):
+                run.enqueue(prompt(steers))
+            if isinstance(node, ModelRequestNode):
+                progress.begin_message()
+                if is_streamed := stream and can_stream(run.ctx.deps.model):
+                    await stream_request(node, run, progress)
+            elif isinstance(node, CallToolsNode):
+                if not is_streamed:
+                    show_whole(node.model_response, progress)
+                await progress.flush()  # so that it comes before what a tool emits
+    finally:
+        emitting.cancel()
+
+
+def _passing_fault(error: BaseException) -> ModelAPIError | None:
+    """A provider's 429 or 5xx, also one that it reports within a stream. A spent quota does not pass."""
+    if isinstance(error, ExceptionGroup):  # from a FallbackModel
+        return next(filter(None, map(_passing_fault, error.exceptions)), None)
+    if isinstance(error, ModelQuotaExceededError):
+        return None
+    if isinstance(error, ModelHTTPError) and (error.status_code == 429 or error.status_code >= 500):
+        return error
+    return error if isinstance(error, ModelRateLimitError | ModelServerError | ModelUnavailableError) else None
+
+
 async def bus_toolset(session: Session) -> FunctionToolset[Any]:
     """The bus tools, acting as `session`, for an agent that you run yourself."""
 
     def tool(schema: Mapping[str, Any]) -> Tool[Any]:
-        async def call(**arguments: Any) -> str:
+        async def call(**arguments: Any) -> str | ToolReturn[str]:
             result = await session.call_tool(schema["name"], arguments)
             if result.is_error:
                 raise ToolFailed(result.text)  # unlike ModelRetry, it spends no retries: a refusal is an answer
-            return result.text
+            if not result.data.get("received"):
+                return result.text
+            ask_id = result.data["askId"] if result.data["kind"] == "answer" else None
+            taken = {"id": result.data["messageId"], "sender": result.data["from"], "ask_id": ask_id}
+            return ToolReturn(result.text, metadata={TAKEN: taken})
 
         return Tool.from_schema(call, schema["name"], schema["description"], schema["parameters"])
 
@@ -103,4 +170,7 @@ def _check_options(options: Mapping[str, Any]) -> Mapping[str, Any]:
 def _text(output: object) -> str | None:
     if isinstance(output, DeferredToolRequests):
         raise RuntimeError("the run paused for deferred tools, which nobody on the bus can approve or run")
-    return output if isinstance(output, str | None) else to_json(output).decode()
+    if isinstance(output, str | None):
+        return output
+    as_json = to_json(output).decode()
+    return TextWithData(as_json, json.loads(as_json))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 
@@ -13,6 +14,17 @@ from peerbus.actors.domain.post import CONTINUATION, NOTE
 from peerbus.runners import errors
 from peerbus.turn import TurnData
 from peerbus.validation import Unfit, Validator
+
+
+class TextWithData(str):
+    """A result that answers with both. It is a `str`, so code that wraps the agent can treat it as the text."""
+
+    data: object
+
+    def __new__(cls, text: str, data: object = None) -> TextWithData:
+        made = super().__new__(cls, text)
+        made.data = data
+        return made
 
 
 class _UnfitMessage(errors.Failed):
@@ -43,6 +55,10 @@ def of_value(turn: TurnData, value: object) -> Ending:
         return _failed(turn, TypeError("a turn that has deferred its question must return nothing; use turn.emit"))
     ending = Ending(value if isinstance(value, str) else None, None, turn._saved)
     ending.defers = turn._defers
+    if isinstance(value, TextWithData):
+        ending.text = str(value)
+        with contextlib.suppress(BusError):  # the text still answers
+            ending.data = data.pack(value.data)
     if (
         value is not None
         and ending.text is None
