@@ -9,11 +9,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from pydantic_ai import (
-    AgentRun,
-    CallToolsNode,
+    AgentRunResult,
     DeferredToolRequests,
     FunctionToolset,
-    ModelRequestNode,
     Tool,
     ToolReturn,
 )
@@ -36,7 +34,7 @@ from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.progress import Progress
 from peerbus.agents.pydantic_ai_history import HISTORY_BYTES, MAX_HISTORY_BYTES, History
 from peerbus.agents.pydantic_ai_resume import TAKEN, Resume
-from peerbus.agents.pydantic_ai_stream import can_stream, show_whole, stream_request
+from peerbus.agents.pydantic_ai_stream import ShowText
 
 _LONGEST_PAUSE = 86400.0  # seconds of a provider's Retry-After that are honoured
 _OURS = {"self", "user_prompt", "message_history", "conversation"}  # the arguments of a run that the bus decides
@@ -87,44 +85,40 @@ def bus_agent(
         if past is not None and past.is_shortened:
             given = arguments.get("instructions") or ()
             arguments["instructions"] = [*(given if isinstance(given, list | tuple) else [given]), _SHORTENED_NOTE]
-        resume, progress = Resume(turn), Progress(turn)
-        arguments["capabilities"] = [resume, *(arguments.get("capabilities") or ())]
         try:
-            while True:  # again only if every response was a kept one, and mail has come since
-                async with agent.iter(prompt(await resume.unread(), turn.attempt), **arguments) as run:
-                    await _drive(run, resume, progress, stream=stream)
-                if not resume.has_unread:
-                    break
-                arguments["message_history"] = run.all_messages()
+            result = await _run(agent, turn, arguments, stream=stream)
         except Exception as error:
             if (passing := _passing_fault(error)) is None:
                 raise
             after = None if passing.retry_after is None else min(max(passing.retry_after, 0), _LONGEST_PAUSE)
             raise Retry(f"{type(passing).__name__}: {passing}", after=after) from error
-        assert run.result is not None
-        text = _text(run.result.output)
+        text = _text(result.output)
         if past is not None:
-            past.remember(run.result.all_messages())
+            past.remember(result.all_messages())
         return text
 
     return run_turn
 
 
-async def _drive(run: AgentRun[Any, Any], resume: Resume, progress: Progress, *, stream: bool) -> None:
-    emitting, is_streamed = asyncio.create_task(progress.keep_emitting(asyncio.sleep)), False
+async def _run(
+    agent: AbstractAgent[Any, Any], turn: Turn, arguments: dict[str, Any], *, stream: bool
+) -> AgentRunResult[Any]:
+    resume, progress = Resume(turn), Progress(turn)
+    show_text = ShowText(progress, stream=stream)
+    arguments["capabilities"] = [resume, *(arguments.get("capabilities") or ()), show_text]
+    emitting = asyncio.create_task(progress.keep_emitting(asyncio.sleep))
     try:
-        async for node in run:
-            # A steer that comes after the last node stays in the inbox, and starts the next turn.
-            if not isinstance(node, End) and (steers := await resume.unread()):
-                run.enqueue(prompt(steers))
-            if isinstance(node, ModelRequestNode):
-                progress.begin_message()
-                if is_streamed := stream and can_stream(run.ctx.deps.model):
-                    await stream_request(node, run, progress)
-            elif isinstance(node, CallToolsNode):
-                if not is_streamed:
-                    show_whole(node.model_response, progress)
-                await progress.flush()  # so that it comes before what a tool emits
+        while True:  # again only if every response was a kept one, and mail has come since
+            async with agent.iter(prompt(await resume.unread(), turn.attempt), **arguments) as run:
+                show_text.run = run
+                async for node in run:
+                    # A steer that comes after the last node stays in the inbox, and starts the next turn.
+                    if not isinstance(node, End) and (steers := await resume.unread()):
+                        run.enqueue(prompt(steers))
+            assert run.result is not None
+            if not resume.has_unread:
+                return run.result
+            arguments["message_history"] = run.result.all_messages()
     finally:
         emitting.cancel()
 

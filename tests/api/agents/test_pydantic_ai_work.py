@@ -5,9 +5,10 @@ import asyncio
 import pydantic
 import pytest
 from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext, ToolReturn
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.fallback import FallbackModel
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 import peerbus
@@ -221,3 +222,45 @@ async def test_another_host_resumes_a_turn_that_was_cut_off(home):
     async with hosting(home, agent) as (_, ann):
         assert (await ann.wait(ask_id=pending.ask_id)).text == "done"
     assert (calls, script.seen("tool-return")) == (["charge"], ["paid"])
+
+
+@pytest.mark.parametrize("given_to", ["agent", "run"])
+@on_asyncio
+async def test_the_applications_hooks_still_surround_a_streamed_request(home, given_to):
+    order = []
+
+    class Guard(AbstractCapability):
+        async def wrap_node_run(self, ctx, *, node, handler):
+            order.append(type(node).__name__)
+            return await handler(node)
+
+    async def write(messages, info):
+        order.append("request")
+        yield "ok"
+
+    guards = {"agent": [], "run": []} | {given_to: [Guard()]}
+    agent = Agent(FunctionModel(stream_function=write), capabilities=guards["agent"])
+    async with hosting(home, agent, capabilities=guards["run"]) as (_, ann):
+        assert (await ann.ask("bot", "go")).text == "ok"
+    assert order == ["UserPromptNode", "ModelRequestNode", "request", "CallToolsNode"]
+
+
+@on_asyncio
+async def test_a_streamed_run_resumes_and_shows_its_text_again(home):
+    requests = []
+
+    async def write(messages, info):
+        requests.append(len(messages))
+        if len(requests) == 1:
+            yield "Looking."
+            yield {1: DeltaToolCall("bus_roster", "{}")}
+        elif len(requests) == 2:
+            await refusal()()
+        else:
+            yield "Done."
+
+    async with hosting(home, Agent(FunctionModel(stream_function=write))) as (_, ann):
+        answer = await ann.ask("bot", "go")
+        events = [event async for event in ann.watch(answer.ask_id) if event.kind == "progress"]
+    assert requests == [1, 3, 3]
+    assert "".join(event.text for event in events if event.attempt == 2) == "Looking.\n\nDone."
