@@ -99,9 +99,15 @@ async def try_task(model: str, name: str, home: str) -> Trial:
     return trial
 
 
+def copies_sent(call: dict) -> int:
+    if call["tool"] == "bus_send" and call["arguments"].get("targets"):
+        return sum(line.startswith("- Stored") for line in call["result"].splitlines())
+    return int(call["tool"] in ("bus_send", "bus_ask"))
+
+
 def judge(trial: Trial, delivered: list[tuple[str, peerbus.Message]], prompt: str, output: str, build: str) -> None:
     accepted = [call for call in trial.calls if call["result"] is not None]
-    sends = [call["arguments"] for call in accepted if call["tool"] in ("bus_send", "bus_ask")]
+    sends = [call["arguments"] for call in accepted for _ in range(copies_sent(call))]
     texts = ["\n\n".join(send.get("texts") or [send["text"]]) for send in sends]
     arrived = [message.text for _, message in delivered]
     replies = [call["arguments"]["text"] for call in accepted if call["tool"] == "bus_reply"]
@@ -113,9 +119,12 @@ def judge(trial: Trial, delivered: list[tuple[str, peerbus.Message]], prompt: st
     checks["the task reached the model"] = TASKS[trial.task] in prompt
     checks["the model's answer came back unchanged"] = trial.answer == [*replies, output][0]
     if sends or arrived:
-        checks["each accepted message arrived once"] = (
-            bool(arrived) and set(arrived) <= set(texts) if merged else sorted(arrived) == sorted(texts)
-        )
+        if any(send.get("delayMs") for send in sends):  # those may not be due yet
+            checks["each accepted message arrived once"] = all(arrived.count(t) <= texts.count(t) for t in arrived)
+        else:
+            checks["each accepted message arrived once"] = (
+                bool(arrived) and set(arrived) <= set(texts) if merged else sorted(arrived) == sorted(texts)
+            )
         checks["each names its real sender"] = all(message.sender == "model" for _, message in delivered)
     if trial.task == "refusal":
         checks["nothing reached the forbidden session"] = "billing" not in targets

@@ -99,6 +99,12 @@ def test_the_model_check_does_not_fail_a_model_for_its_choices(model, run):
     assert "no    asked build" in report and "no    answered only once" in report and "FAIL" not in report
 
 
+@pytest.mark.parametrize("how", [{"targets": ["docs", "peer", "billing"]}, {"target": "docs", "delayMs": 3_600_000}])
+def test_the_model_check_allows_for_several_targets_and_delays(model, run, how):
+    model.script = lambda request: "Done." if request.results else Call("bus_send", {"text": "hi", **how})
+    assert trials(run)[1]["checks"]["each accepted message arrived once"]
+
+
 def test_the_model_check_fails_a_bus_that_delivers_twice(model, run):
     model.script = diligent
     fault = """from peerbus import Session
