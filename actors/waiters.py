@@ -73,6 +73,7 @@ class Waiters:
         if taken_log is not None:
             writer.syncs.append(taken_log.sync)
         self.open: dict[int, Waiter] = {}
+        writer.db.open_waits = self.open.keys()
         self.unconfirmed: list[WaitRow] = []  # asks that are in the log of taken answers, and not yet in the store
 
     def add(self, waiter: Waiter) -> None:

@@ -68,6 +68,7 @@ class Store(Database):
     def __init__(self, home: str, path: str) -> None:
         super().__init__(path)
         self.home = home
+        self.open_waits: Container[int] = ()  # this host's waits whose callers are still there
         self.waits_with_block: set[int] = set()  # this host's waits whose callers confirm after they have read
         self.watched: Container[int] = ()  # the messages that somebody in this host watches
         self.ahead = 0.0  # seconds by which a test has moved this host's wall clock

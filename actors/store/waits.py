@@ -118,6 +118,9 @@ def offer(db: Store, envelope: Envelope) -> bool:
         wait = min((WaitRow(*row) for row in found), key=lambda wait: wait.id)
         if not _may_take(db, envelope):
             return False
+        if wait.host == db.host and wait.id not in db.open_waits:
+            remove(db, wait)  # it would give the message back only after its caller's next wait had taken a newer one
+            continue
         if wait.host == db.host or hosts.is_alive(db, hosts.by_name(db, wait.host)):
             hand(db, wait, envelope)
             return True

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from peerbus import Receipt
-from tests.support import connect, drain, fate, refused, with_settings
+from tests.support import connect, drain, fate, locked, refused, with_settings
 
 
 async def test_a_wait_takes_the_oldest_message_whatever_its_mode(ann, bob):
@@ -210,3 +210,14 @@ async def test_mail_that_was_held_behind_unchecked_mail_reaches_an_open_wait(clo
     await (host.session("bob", title="Bob") if event == "check" else host.release("bob"))
     messages = [await wait.result() for wait in waits]
     assert [message and message.text for message in messages] == ["first", "second"]
+
+
+async def test_a_wait_that_has_just_ended_lets_no_message_overtake_another(home, ann, bob, begin):
+    ended = await begin(bob.wait())
+    with locked(home):  # so that one pass has the sends, the end of that wait and the next wait
+        sends = [await begin(ann.send("bob", text)) for text in ("first", "second")]
+        await ended.cancel()
+        waiting = await begin(bob.wait())
+    for send in sends:
+        await send.result()
+    assert [(await waiting.result()).text, *await drain(bob)] == ["first", "second"]
