@@ -62,6 +62,7 @@ class KeepStep(NamedTuple):
     turn: TurnRow
     name: StepName
     result: bytes | None
+    taken: Sequence[int]  # the seqs of what its waits took, which no later attempt will wait for
 
 
 class Watch(NamedTuple):

@@ -12,7 +12,7 @@ from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import NOTE
 from peerbus.actors.domain.records import Event
 from peerbus.actors.host_state import HostState
-from peerbus.actors.store import events, hosts, receipts, steps, turn_rows, turns
+from peerbus.actors.store import events, hosts, messages, receipts, steps, turn_rows, turns
 from peerbus.actors.store.host_store import Progressed
 from peerbus.actors.writer import Writer
 from peerbus.supervision import Reply
@@ -57,7 +57,12 @@ class Reporter(BusActor):
                 events.add(db, envelope.seq, "progress", turn.attempt, message.text, message.data)
 
     def _keep_step(self, message: m.KeepStep) -> None:
-        steps.keep(self.db, self._running(message.turn), message.name, message.result)
+        db, turn = self.db, self._running(message.turn)
+        steps.keep(db, turn, message.name, message.result)
+        for seq in message.taken:
+            envelope = messages.by_seq(db, seq, messages.WITHOUT_BODY)
+            if envelope is not None and envelope.position is states.BORROWED and envelope.turn == turn.number:
+                messages.move(db, envelope, "receive")
 
     def _watch(self, message: m.Watch) -> list[Event] | None:
         envelope = receipts.sent_by(self.db, self.host.app, message.who, message.message)

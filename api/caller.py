@@ -14,7 +14,7 @@ from peerbus.actors.ask_coordinator import Abandon, Keep
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.identity import Who
-from peerbus.actors.domain.keys import ReplayKeys
+from peerbus.actors.domain.keys import ReplayKeys, step_path
 from peerbus.actors.domain.post import Committed, Post
 from peerbus.actors.domain.records import Answer, Message, Sent
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER, WaitRow
@@ -55,7 +55,7 @@ PLAIN = Manner()
 class Caller:
     """With `blocking`, no coroutine here ever suspends, so the async handles serve threads as well."""
 
-    __slots__ = ("_keys", "_ticket", "_waiters", "blocking", "bus", "disposed")
+    __slots__ = ("_keys", "_ticket", "_waiters", "blocking", "bus", "disposed", "taken_in_steps")
 
     def __init__(self, bus: Tree, *, blocking: bool = False, ticket: Ticket | None = None) -> None:
         self.bus = bus
@@ -63,6 +63,7 @@ class Caller:
         self.disposed = False
         self._ticket = ticket  # of the turn whose calls these are
         self._keys: ReplayKeys | None = None
+        self.taken_in_steps: tuple[tuple[str, int], ...] = ()  # the step's path, and the seq of what a wait took
         self._waiters: set[Waiter] = set()
 
     def dispose(self) -> None:
@@ -194,6 +195,8 @@ class Caller:
         finally:
             if manner.block is None or waiter.taken is None:  # else `dispose` must be able to give its message back
                 self._waiters.discard(waiter)
+        if question is None and waiter.taken is not None and step_path.get():
+            self.taken_in_steps += ((step_path.get(), waiter.taken),)
         return result
 
     async def call_and_wait(self, actor: ActorRef, message: object) -> Any:

@@ -37,7 +37,8 @@ class Steps:
         step, kept = StepName(path, self._begun[path]), self._attempt.steps or {}
         if step in kept:
             return _read(kept[step], validator, what)
-        outside = step_path.set(f"{path}#{step.nth}/")
+        inside = f"{path}#{step.nth}/"
+        outside = step_path.set(inside)
         try:
             packed = data.pack(await self._call(function, args), what)
             result = _read(packed, validator, what)  # first, or a result that does not fit would fail every attempt
@@ -47,7 +48,8 @@ class Steps:
             raise
         finally:
             step_path.reset(outside)
-        await self._caller.call(self._caller.bus.reporter, m.KeepStep(self._attempt.turn, step, packed))
+        taken = [seq for where, seq in self._caller.taken_in_steps if where.startswith(inside)]
+        await self._caller.call(self._caller.bus.reporter, m.KeepStep(self._attempt.turn, step, packed, taken))
         return result
 
     async def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

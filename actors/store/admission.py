@@ -5,7 +5,7 @@ from peerbus.actors.domain.delivery import Delivery
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.post import Committed, Post
 from peerbus.actors.domain.records import TargetState
-from peerbus.actors.store import answers, messages, timers, waits
+from peerbus.actors.store import answers, messages, timers, turn_rows, waits
 from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.schema import HAS_OWN_ID
@@ -88,8 +88,16 @@ def by_key(db: Database, post: Post, target: int) -> Committed | None:
     if post.is_replayable and status not in (None, "answered"):
         return None
     first = Committed(*result)
+    if post.is_replayable and first.id != post.id and _is_first_attempt(db, post):
+        post.key = f"{post.key}:{post.id}"  # its sender has lost count, as a tool server that was restarted does
+        return by_key(db, post, target)
     keys.check_repeat(post, first.id, kind, body, data)
     return first
+
+
+def _is_first_attempt(db: Database, post: Post) -> bool:
+    turn = turn_rows.open_turn(db, post.sender.serial, post.turn or 0)
+    return turn is not None and turn.attempt == 1
 
 
 def forwarded(db: Database, post: Post) -> Committed | None:

@@ -13,7 +13,6 @@ from pydantic_ai import (
     DeferredToolRequests,
     FunctionToolset,
     Tool,
-    ToolReturn,
 )
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.exceptions import (
@@ -33,7 +32,7 @@ from peerbus.adapter import TextWithData, checks, prompt
 from peerbus.adapter.checks import shown, suggestion
 from peerbus.agents.progress import Progress
 from peerbus.agents.pydantic_ai_history import HISTORY_BYTES, MAX_HISTORY_BYTES, History
-from peerbus.agents.pydantic_ai_resume import TAKEN, Resume
+from peerbus.agents.pydantic_ai_resume import Resume
 from peerbus.agents.pydantic_ai_stream import ShowText
 
 _LONGEST_PAUSE = 86400.0  # seconds of a provider's Retry-After that are honoured
@@ -138,15 +137,11 @@ async def bus_toolset(session: Session) -> FunctionToolset[Any]:
     """The bus tools, acting as `session`, for an agent that you run yourself."""
 
     def tool(schema: Mapping[str, Any]) -> Tool[Any]:
-        async def call(**arguments: Any) -> str | ToolReturn[str]:
+        async def call(**arguments: Any) -> str:
             result = await session.call_tool(schema["name"], arguments)
             if result.is_error:
                 raise ToolFailed(result.text)  # unlike ModelRetry, it spends no retries: a refusal is an answer
-            if not result.data.get("received"):
-                return result.text
-            ask_id = result.data["askId"] if result.data["kind"] == "answer" else None
-            taken = {"id": result.data["messageId"], "sender": result.data["from"], "ask_id": ask_id}
-            return ToolReturn(result.text, metadata={TAKEN: taken})
+            return result.text
 
         return Tool.from_schema(call, schema["name"], schema["description"], schema["parameters"])
 

@@ -29,7 +29,6 @@ from peerbus import BusError, Message, Turn
 
 log = logging.getLogger("peerbus")
 
-TAKEN = "peerbus.taken"  # in the metadata of a result of `bus_wait`: which message it holds
 _PREFIX = "pydantic_ai."  # of our steps' names, and of our keys in the session's state
 
 
@@ -78,15 +77,6 @@ class Resume(AbstractCapability[Any]):
     def has_unread(self) -> bool:
         return not self._told.issuperset(self._mail)
 
-    async def _take_again(self, id: str, sender: str | None, ask_id: str | None) -> None:
-        """The message in a kept result of `bus_wait` went back to the inbox, where it would start another turn."""
-        self._told.add(id)
-        session = self._turn.session
-        if id in self._mail or (await session.status(id)).status == "received":
-            return
-        if message := await session.wait(sender=sender, ask_id=ask_id, timeout=0):
-            self._mail[message.id] = message
-
     async def wrap_model_request(
         self,
         ctx: RunContext[Any],
@@ -130,10 +120,7 @@ class Resume(AbstractCapability[Any]):
         if not fresh:
             if "state" in kept:
                 self._restore(kept["state"])
-            result = _replay(kept)
-            if isinstance(result.metadata, dict) and TAKEN in result.metadata:
-                await self._take_again(**result.metadata[TAKEN])
-            return result
+            return _replay(kept)
         if isinstance(fresh[0], ToolFailedError | ToolRetryError):
             raise fresh[0]
         return fresh[0]

@@ -8,6 +8,7 @@ import pytest
 
 import peerbus
 from peerbus.actors.store import steps
+from peerbus.adapter import ExternalSession
 from tests.api.work.support import on_each_loop, other_process, said, serving, serving_sync
 from tests.support import connect, drain, refused
 
@@ -179,3 +180,33 @@ async def test_steps_have_a_limit_and_go_with_their_turn(home, host, worker, pup
         assert store.execute("SELECT count(*) FROM steps").get == 1
         await (puppet.end(turn) if how == "end" else getattr(host, how)("worker"))
         assert store.execute("SELECT count(*) FROM steps").get == 0
+
+
+async def test_what_a_finished_step_has_waited_for_is_not_delivered_again():
+    seen = []
+
+    async def agent(turn):
+        async def read():
+            return (await turn.session.wait(sender="bob")).text
+
+        seen.append((turn.text, await turn.step("read", read)))
+        once_more(turn)
+
+    async with serving(agent) as host:
+        bob = await host.session("bob")
+        await host.prompt("w", "go")
+        await bob.send("w", "hello")
+        await host.idle()
+    assert seen == [("go", "hello")] * 2
+
+
+async def test_a_first_attempt_that_has_lost_count_of_its_sends_drops_none():
+    async def agent(turn):
+        for _ in range(2):  # as a tool server does that is started anew
+            await ExternalSession.of(turn.session).for_attempt(turn.number).send("bob", "same")
+
+    async with serving(agent) as host:
+        bob = await host.session("bob")
+        await host.prompt("w", "go")
+        await host.idle()
+        assert await drain(bob) == ["same", "same"]
