@@ -93,6 +93,7 @@ async def test_a_release_says_that_a_thread_is_still_running_and_completes_when_
         await start_turn(host, stubborn)
         with refused("target-busy", "still running"):
             await host.release("w")
+        await host.cancel("w")  # or the turn that was cut off would load the session again
         stubborn.let_go.set()
         await until(lambda: loaded(host) == {"ann"})
 

@@ -68,13 +68,13 @@ def test_requests_that_come_while_the_queue_is_busy_share_one_run(at_desk):
     at_desk(story)
 
 
-def test_work_that_keeps_asking_for_itself_runs_once_a_turn(at_desk):
+def test_work_that_keeps_asking_for_itself_lets_the_loop_turn(at_desk):
     async def story(desk):
         desk.after_work = lambda: desk.add("again")
         desk.add("first")
         await desk.pass_turns(5)
         desk.after_work = lambda: None
-        assert 6 <= len(desk.batches) <= 11  # waking this task takes a turn too
+        assert 6 <= len(desk.batches) <= 8 * 11  # eight times a turn at most, and waking this task takes a turn too
 
     at_desk(story)
 
