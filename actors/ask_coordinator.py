@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from peerbus.actors import access
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain import checks, ids, states
 from peerbus.actors.domain.delivery import Delivery

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from peerbus.actors import access
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import failures
 from peerbus.actors.domain.identity import USER
 from peerbus.actors.domain.post import Post

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import failures, retry
 from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying, TurnRow, failure, verdict
 from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.identity import SessionRow
-from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.domain.post import CONTINUATION, NOTE
 from peerbus.actors.domain.states import TurnEnd
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.actors.host_state import HostState
 from peerbus.actors.runner import Ended, RunnerRef
 from peerbus.actors.store import deferred, queues, sessions, steps, summaries, turn_rows, turns

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, NamedTuple
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.domain import checks, states
 from peerbus.actors.domain.attempt import TurnRow

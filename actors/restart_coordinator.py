@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import pykka
 
 from peerbus.actors import access
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.base import BusActor, Handlers, log
 from peerbus.actors.census import Census
 from peerbus.actors.config_file import ConfigFile

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying
 from peerbus.actors.domain.identity import Profile
-from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.actors.turn_limiter import Ticket, TurnLimiter
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef, Child, ChildRef, SupervisorRef

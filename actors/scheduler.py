@@ -1,125 +1,142 @@
-"""The scheduler: what has to happen at a time, and not at anybody's call.
+"""The scheduler: it queues delayed mail when that is due, drops mail that has expired, and fires schedules.
 
-Its sweep is the net under other hosts: it finds those that have died, and the writes of those that could not tell us.
+Every host has one, and each does what is due in a transaction. So whichever is first does it, once. A schedule
+is fired only by its own application's hosts, or a prompt for each slot would pile up while that is down.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from typing import ClassVar, NamedTuple
 
-from peerbus.actors import messages as m
-from peerbus.actors.base import BusActor, Handlers
+from peerbus.actors import access
+from peerbus.actors import protocol as m
+from peerbus.actors.base import BusActor, Handlers, log
+from peerbus.actors.domain import checks, states, times
+from peerbus.actors.domain.delivery import Delivery
+from peerbus.actors.domain.envelope import Envelope
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.identity import USER
+from peerbus.actors.domain.post import FOLLOWUP, Post
 from peerbus.actors.host_state import HostState
-from peerbus.actors.store import hosts, ownership, restarts, retention
+from peerbus.actors.store import admission, answers, messages, schedules, sessions, timers, waits
+from peerbus.actors.store.host_store import Timed
+from peerbus.actors.store.messages import WITHOUT_BODY
+from peerbus.actors.store.schedules import ScheduleRow
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
+from peerbus.supervision.timers import Timer
 
-SWEEP = 1.0  # seconds that a write stays unseen at most, if its writer could not tell us
-_PURGES = (1.0, 3600.0)  # seconds between rounds: half the retention, within these bounds
-_STEP_PAUSE = 0.01  # between the steps of a round, so that old mail never crowds out new
+_LOOK = 1.0  # seconds between looks at the wall clock, and at what other hosts have delayed
+_STEP = 100  # messages in one pass, so that a flood which is due at once does not stall other mail
+_BROKEN_PAUSE = 3600.0  # seconds until a schedule whose time zone has gone is tried again
 
 
-class _Sweep(NamedTuple):
+class _Look(NamedTuple):
     pass
 
 
-class _Reap(NamedTuple):
-    pass
-
-
-class _Erase(NamedTuple):
-    pass
-
-
-class _PurgeDue(NamedTuple):
+class _Ring(NamedTuple):
     pass
 
 
 class Scheduler(BusActor):
-    def __init__(
-        self,
-        host: HostState,
-        writer: Writer,
-        ask_coordinator: ActorRef,
-        restart_coordinator: ActorRef,
-        on_loss: Callable[[BusError], object],
-    ) -> None:
+    def __init__(self, host: HostState, writer: Writer, allowlist: ActorRef) -> None:
         super().__init__(host, writer)
-        self._ask_coordinator = ask_coordinator
-        self._restart_coordinator = restart_coordinator
-        self._on_loss = on_loss
-        self._outside_writes: int | None = None
+        self._allowlist = allowlist
+        self._app = host.app or ""
+        self._timer: Timer | None = None
+        self._set_for = math.inf
 
     def on_start(self) -> None:
-        self._first_seq = retention.newest_seq(self.db)
-        self.ref.tell(_Sweep())
-        self.later(_PURGES[0], _PurgeDue())
+        self.ref.tell(_Look())
 
-    def _sweep(self, message: _Sweep) -> None:
+    def _set(self, due_at: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._set_for = due_at
+        self._timer = self.later(max(0, due_at - self.db.now()), _Look())
+
+    def _timed(self, news: Timed) -> None:
+        if news.due_at < self._set_for:
+            self._set(news.due_at)
+
+    def _look(self, _: _Look) -> None:
+        now = self.db.now()
+        self._set(now + _LOOK)  # first, in case the store cannot be read
+        if self.db.is_lost or self.writer.is_blocked or (due_at := timers.earliest(self.db, self._app)) is None:
+            return
+        if due_at <= now:
+            self.submit(_Ring())
+        else:
+            self._timed(Timed(due_at))
+
+    def _ring(self, _: _Ring) -> None:
         db = self.db
-        sweep = self.later(SWEEP, message)
+        for seq in timers.due(db, _STEP):
+            envelope = messages.by_seq(db, seq, WITHOUT_BODY)
+            refusal = None if envelope is None else self._refusal(envelope)
+            timers.remove(db, [seq])
+            if envelope is None:
+                continue
+            if envelope.position not in (states.NOT_DUE, states.IN_QUEUE):
+                messages.keep_for_ever(db, envelope)  # it was taken in time, which a give-back does not undo
+            elif refusal is not None:
+                answers.discard(db, [envelope], refusal)
+            else:
+                self._queue(envelope)
+        for schedule in schedules.due(db, self._app, _STEP):
+            self._fire(schedule)
+        self.writer.after(self.ref.tell, _Look())
+
+    def _refusal(self, envelope: Envelope) -> str | None:
+        if envelope.expires_at is not None and envelope.expires_at <= self.db.now():
+            return "expired"
+        is_between_sessions = envelope.sender not in (USER.serial, envelope.target)
+        if is_between_sessions and not self.writer.call(self._allowlist, m.MayWrite(envelope.sender, envelope.target)):
+            return "denied when it became due"
+        return None
+
+    def _queue(self, envelope: Envelope) -> None:
+        db = self.db
+        envelope.place = messages.next_seq(db)
+        messages.keep_last_seq(db, envelope.place)
+        messages.requeue(db, envelope, "become due")
+        if envelope.expires_at is not None:
+            timers.add(db, envelope, envelope.expires_at)
+        if not waits.offer(db, envelope):
+            db.touch(envelope.target)
+
+    # Schedules.
+
+    def _fire(self, schedule: ScheduleRow) -> None:
+        """The next slot is the first after now, so all that were missed make one prompt."""
+        db, target = self.db, sessions.get(self.db, schedule.target)
         try:
-            db.verify()
+            schedules.put_off(db, schedule, times.next_slot(schedule.cron, schedule.tz, db.now()))
         except BusError as error:
-            if db.is_lost:
-                sweep.cancel()
-                self._on_loss(error)
+            log.error("schedule %r: %s", schedule.name, error)
+            schedules.put_off(db, schedule, db.now() + _BROKEN_PAUSE)
             return
-        if self.writer.is_blocked:  # its next pass catches up
-            return
-        if not all(hosts.is_alive(db, host) for host in hosts.everyone(db)):
-            self.submit(_Reap())
-        if restarts.of_app(db, self.host.app):
-            self._restart_coordinator.tell(m.Review())
-        outside_writes = db.outside_writes()
-        if outside_writes != self._outside_writes:
-            self._outside_writes = outside_writes
-            self._ask_coordinator.tell(m.Poll())
-            if db.newest_change() > db.followed:
-                self.submit(m.CatchUp())
-        if retention.is_erasing(db):  # its caller may have been cancelled half-way, or its host have died
-            self.submit(_Erase())
+        if target is not None and not target.archived:
+            post = Post(self.host.ids.next(), USER, target.id, schedule.body, 0, "message", FOLLOWUP)
+            post.data = schedule.data
+            admission.store_for_later(db, Delivery(post, None, target))
 
-    def _reap(self, _: _Reap) -> None:
-        ownership.reap_all(self.db)
+    def _schedule(self, message: m.Schedule) -> None:
+        post, app = message.prompt, self._app
+        target = sessions.named(self.db, post.address)
+        if target is None:
+            raise access.unknown(post.address)
+        access.managed_by(self.host.app, target)
+        checks.fits("message", post.size, self.host.settings.max_message_bytes)
+        row = ScheduleRow(
+            app, message.name, target.serial, message.cron, message.tz, message.due_at, post.data, post.body
+        )
+        schedules.save(self.db, row)
 
-    def _erase(self, message: _Erase) -> None:
-        if retention.erase(self.db):
-            self.then(self.later, _STEP_PAUSE, message)
+    def _unschedule(self, message: m.Unschedule) -> bool:
+        return schedules.remove(self.db, self._app, message.name)
 
-    # Retention.
-
-    def _cutoff(self) -> float:
-        settings = self.host.settings
-        return self.db.now() - max(settings.retention, settings.rate_window)  # the rate window is read from the mail
-
-    def _purge_due(self, message: _PurgeDue) -> None:
-        self.later(min(max(self.host.settings.retention / 2, _PURGES[0]), _PURGES[1]), message)
-        self._purge_if_old(m.Purge())
-
-    def _purge_if_old(self, message: m.Purge) -> None:
-        if retention.has_old_mail(self.db, self._cutoff(), self.db.now()):
-            self.submit(message)
-
-    def _purge(self, message: m.Purge) -> None:
-        if retention.purge(self.db, self.host.app, self._cutoff(), self.db.now()):
-            self.then(self.later, _STEP_PAUSE, message)
-
-    def _last_purge(self, _: m.LastPurge) -> None:
-        for _step in range(1 + retention.steps_since(self.db, self._first_seq)):
-            self._purge_if_old(m.Purge())
-
-    handlers: ClassVar[Handlers] = {
-        m.LastPurge: _last_purge,
-        _Sweep: _sweep,
-        _PurgeDue: _purge_due,
-        m.Purge: _purge_if_old,
-    }
-    writes: ClassVar[Handlers] = {
-        m.CatchUp: lambda self, _: None,
-        m.Purge: _purge,
-        _Reap: _reap,
-        _Erase: _erase,
-    }
+    handlers: ClassVar[Handlers] = {_Look: _look, Timed: _timed}
+    writes: ClassVar[Handlers] = {_Ring: _ring, m.Schedule: _schedule, m.Unschedule: _unschedule}

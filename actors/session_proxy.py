@@ -11,7 +11,7 @@ import functools
 from typing import Any, ClassVar, NamedTuple
 
 from peerbus.actors import access, dead_letters
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.base import BusActor, Handlers
 from peerbus.actors.dispatcher import Dispatcher
 from peerbus.actors.domain import retry

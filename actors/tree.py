@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import trio
 
 from peerbus.actors import dead_letters, membership, router, session_proxy
-from peerbus.actors import messages as m
-from peerbus.actors.alarm import Alarm
+from peerbus.actors import protocol as m
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.ask_coordinator import AskCoordinator
 from peerbus.actors.base import log
@@ -37,6 +36,7 @@ from peerbus.actors.scheduler import Scheduler
 from peerbus.actors.session_manager import SessionManager
 from peerbus.actors.store import sessions
 from peerbus.actors.store.host_store import Handed, News, Progressed, Timed
+from peerbus.actors.sweeper import Sweeper
 from peerbus.actors.turn_limiter import TurnLimiter
 from peerbus.actors.waiters import Waiters
 from peerbus.actors.writer import Input, Writer
@@ -123,8 +123,8 @@ class Tree:
                 Child("ask-coordinator", AskCoordinator, args=shared),
                 Child("router", router.Router, args=shared),
                 Child("session-manager", SessionManager, args=shared),
+                Child("sweeper", Sweeper, args=shared),
                 Child("scheduler", Scheduler, args=shared),
-                Child("alarm", Alarm, args=shared),
                 Child("reporter", Reporter, args=shared),
                 Child("runners", each_alone),
                 Child("sessions", each_alone),
@@ -140,8 +140,8 @@ class Tree:
         self.ask_coordinator = root.actor("ask-coordinator")
         self.router = root.actor("router")
         self.session_manager = root.actor("session-manager")
+        self.sweeper = root.actor("sweeper")
         self.scheduler = root.actor("scheduler")
-        self.alarm = root.actor("alarm")
         self.reporter = root.actor("reporter")
         self.restart_coordinator = root.actor("restart-coordinator")
         self.workers = root.supervisor("workers")
@@ -155,8 +155,8 @@ class Tree:
             (self.rate_limiter, (self.ask_coordinator,)),
             (self.ask_coordinator, (self._waiters, self.router, live.by_serial, manager)),
             (manager, (live, links)),
-            (self.alarm, (self.allowlist,)),
-            (self.scheduler, (self.ask_coordinator, self.restart_coordinator, self._lost)),
+            (self.scheduler, (self.allowlist,)),
+            (self.sweeper, (self.ask_coordinator, self.restart_coordinator, self._lost)),
             (self.restart_coordinator, (self._restart_work, self.config, self.ask_coordinator)),
         ):
             actor.spec = dataclasses.replace(actor.spec, args=(*actor.spec.args, *given))
@@ -174,7 +174,7 @@ class Tree:
         live.dead_letters = functools.partial(dead_letters.redirect, writer, manager)
         live.on_given_up = lambda who: manager.tell(m.Unloaded(who, failed=True))
 
-        receivers = peer.Receivers(self.router, manager, self.scheduler, self._waiters)
+        receivers = peer.Receivers(self.router, manager, self.sweeper, self._waiters)
         links.supervisor = self.root.supervisor("peers")
         links.link_to = lambda name: Child(
             name, peer.PeerLink, args=(host, writer, receivers, name), restart="transient"
@@ -206,7 +206,7 @@ class Tree:
             else:
                 self._links.notify(news.wait.host, news)
         elif isinstance(news, Timed):
-            self.alarm.tell(news)
+            self.scheduler.tell(news)
         elif isinstance(news, Progressed):
             self.reporter.tell(news)
         else:
@@ -280,7 +280,7 @@ class Tree:
             await self._flush()
             await self.drain(0 if self.leaving.has_left else self.settings.close_timeout)
             await self._restart_work.end()
-            self.scheduler.tell(m.LastPurge())  # a host that lives for less than a second has had no round
+            self.sweeper.tell(m.LastPurge())  # a host that lives for less than a second has had no round
             await self._flush()
             if not self.root.ended:
                 await self.root.remove("sessions")  # first, so that agents can still use the bus as they leave

@@ -11,7 +11,7 @@ import functools
 from typing import Any
 
 from peerbus.actors import access
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import ids
 from peerbus.actors.domain.errors import BusError, disposed
 from peerbus.actors.domain.identity import Who

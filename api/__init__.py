@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from peerbus.host import Host, open_host
     from peerbus.runners.errors import CutOff, Failed, Retry
     from peerbus.runners.per_session import per_session
-    from peerbus.runners.policy import agent
+    from peerbus.runners.with_policy import agent
     from peerbus.session import Session
     from peerbus.tools import ToolResult
     from peerbus.turn import Turn
@@ -40,7 +40,7 @@ else:
             "actors.domain.records": "Answer Event Grant Message Receipt Replied Restart Revoked RosterRow Sent",
             "actors.domain.rules": "Allow SameWorkspace",
             "runners.errors": "CutOff Failed Retry",
-            "runners.policy": "agent",
+            "runners.with_policy": "agent",
             "blocking": "SyncSession SyncTurn",
             "blocking_host": "SyncHost open_host_sync",
             "host": "Host open_host",

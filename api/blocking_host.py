@@ -22,7 +22,7 @@ from peerbus.caller import Caller
 from peerbus.exit_signal import ExitSignal
 from peerbus.host import Host, Path, open_host
 from peerbus.loops import Loop, loop_for, run_on
-from peerbus.runners.policy import Agent
+from peerbus.runners.with_policy import Agent
 from peerbus.supervision import ChildInfo, Reply
 from peerbus.supervision.supervisor import is_async
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from peerbus import posting, validation
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.ask_coordinator import Abandon, Keep
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import BusError, disposed

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks, ids
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.json_data import from_json

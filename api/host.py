@@ -10,25 +10,25 @@ from datetime import datetime
 from typing import Any, Unpack
 
 from peerbus import client_requests, posting, reading
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks, ids, times
 from peerbus.actors.domain import settings as setting_rules
 from peerbus.actors.domain.default_home import default_home
 from peerbus.actors.domain.errors import shown, suggestion
 from peerbus.actors.domain.history import Standing, Stats, StoredMessage
 from peerbus.actors.domain.identity import USER, Details
-from peerbus.actors.domain.policy import MAX_POOL_SIZE
 from peerbus.actors.domain.post import FOLLOWUP
 from peerbus.actors.domain.records import Answer, Data, Event, Grant, Message, Mode, Receipt, Revoked, Sent
 from peerbus.actors.domain.settings import SettingKeywords, Settings
 from peerbus.actors.domain.times import Span
+from peerbus.actors.domain.turn_policy import MAX_POOL_SIZE
 from peerbus.actors.home import folder, with_real_folders
 from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.actors.tree import Options, Tree
 from peerbus.caller import PLAIN, Caller, current_turn
 from peerbus.green_threads import refuse_gevent
-from peerbus.runners.policy import Agent
 from peerbus.runners.registry import LocalAgents
+from peerbus.runners.with_policy import Agent
 from peerbus.session import Session
 from peerbus.supervision import Child, ChildInfo, ChildRef, Supervisor
 from peerbus.supervision.policy import RestartType
@@ -124,11 +124,11 @@ class Host:
         """Prompt `target` at each time that `cron` names, until `unschedule`. It replaces a schedule of that name."""
         prompt = posting.post(self._bus, USER, target, text, data, "message", FOLLOWUP, None)
         due_at = times.next_slot(checks.label(cron, "cron"), checks.label(tz, "tz"), self._bus.db.now())
-        await self._caller.call(self._bus.alarm, m.Schedule(checks.label(name, "name"), prompt, cron, tz, due_at))
+        await self._caller.call(self._bus.scheduler, m.Schedule(checks.label(name, "name"), prompt, cron, tz, due_at))
 
     async def unschedule(self, name: str) -> bool:
         """False if there was no such schedule."""
-        return bool(await self._caller.call(self._bus.alarm, m.Unschedule(checks.label(name, "name"))))
+        return bool(await self._caller.call(self._bus.scheduler, m.Unschedule(checks.label(name, "name"))))
 
     async def withdraw(self, message_id: str) -> bool:
         """Drop a message to one of this application's sessions, or cancel its turn. False if it is too late."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import trio
 
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.policy import Agent, take_apart
+from peerbus.runners.with_policy import Agent, take_apart
 
 Loop = Literal["asyncio", "trio"]
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any, Self, overload
 
 from peerbus import posting, tool_schemas
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.attempt import Verdict
 from peerbus.actors.domain.errors import BusError

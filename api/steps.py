@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from peerbus import validation
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks, data
 from peerbus.actors.domain.attempt import Attempt, StepName
 from peerbus.actors.domain.errors import BusError

@@ -21,8 +21,8 @@ from peerbus.blocking import SyncTurn, blocking, finish
 from peerbus.caller import Caller
 from peerbus.loops import Loop
 from peerbus.runners import errors
-from peerbus.runners.policy import Agent
 from peerbus.runners.registry import LocalAgents
+from peerbus.runners.with_policy import Agent
 from peerbus.supervision import Reply
 from peerbus.turn import Turn
 

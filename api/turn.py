@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from peerbus import posting
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks, framing
 from peerbus.actors.domain.attempt import Attempt
 from peerbus.actors.domain.identity import Profile

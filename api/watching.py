@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.identity import Who

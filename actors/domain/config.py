@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from peerbus.actors.domain import checks, data, policy, rules, settings, times
+from peerbus.actors.domain import checks, data, rules, settings, times, turn_policy
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 
 # ACP's kinds of tool call.
@@ -94,7 +94,7 @@ def _tables(tables: object, section: str, keys: set[str]) -> dict[str, dict[str,
 def _check_agent(agent: Mapping[str, Any]) -> None:
     if ("python" in agent) == ("acp" in agent):
         raise checks.invalid('give exactly one of python = "module:function" and acp = ["program", "argument"]')
-    policy.checked(agent.get("timeout"), agent.get("retries"), agent.get("concurrency"), agent.get("batch"))
+    turn_policy.checked(agent.get("timeout"), agent.get("retries"), agent.get("concurrency"), agent.get("batch"))
     if "takes" in agent:
         _check_import(agent["takes"], "takes", "module:Type")
     if "acp" in agent:
@@ -157,7 +157,7 @@ def _check_pool(id: str, pool: Mapping[str, Any], agents: Mapping[str, object], 
     if id in sessions:
         raise checks.invalid(f"[sessions.{id}] has the same id; keep one of the two")
     _require(pool, agent='"NAME"', size="4")
-    checks.count(pool["size"], "size", policy.MAX_POOL_SIZE)
+    checks.count(pool["size"], "size", turn_policy.MAX_POOL_SIZE)
 
 
 def _check_schedule(name: str, schedule: Mapping[str, Any], targets: Sequence[str], size_limit: int) -> None:

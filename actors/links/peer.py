@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pykka
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.base import BusActor, Handlers, log
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.post import Committed, Post
@@ -39,7 +39,7 @@ class Receivers(NamedTuple):
 
     router: ActorRef
     session_manager: ActorRef
-    scheduler: ActorRef
+    sweeper: ActorRef
     waiters: Waiters
 
 
@@ -234,7 +234,7 @@ class PeerLink(BusActor):
                 elif name == "collect":
                     self._to.waiters.coordinator.tell(m.Collect(frame[1]))
                 elif name == "changed":
-                    self._to.scheduler.tell(m.CatchUp())
+                    self._to.sweeper.tell(m.CatchUp())
                 elif name == "release":
                     _, id, session = frame
                     self._to.session_manager.tell(

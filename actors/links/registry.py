@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.store.host_store import Handed
 from peerbus.supervision import ActorRef, Child, Reply, SupervisorRef
 

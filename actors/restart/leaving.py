@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.domain.errors import BusError
 from peerbus.actors.domain.identity import Who
 from peerbus.actors.domain.records import Restart

@@ -16,7 +16,7 @@ MAX_SHARE_MESSAGES = 100
 MAX_SHARE_BYTES = 64 << 10
 MAX_BATCH_BYTES = 16 << 20  # since a pass reads them all under the store's lock
 
-# Expired mail is passed over even before the alarm has dropped it.
+# Expired mail is passed over even before the scheduler has dropped it.
 _FRESH = "(expires_at IS NULL OR expires_at > now())"
 _OF_SESSION = f"INDEXED BY queue WHERE target = ?1 AND {IS_QUEUED}"
 _NEXT_WAKING = f"""{WHOLE} {_OF_SESSION} AND lane IN ({CONTINUATION}, {STEER}, {FOLLOWUP}) AND {ASKS} = 0

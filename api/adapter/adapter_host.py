@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Any, NamedTuple, Self
 
 from peerbus import client_requests
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.config_file import ConfigFile
 from peerbus.actors.domain import checks
 from peerbus.actors.restart.leaving import ForeignHost
 from peerbus.actors.store.listing import Listing
 from peerbus.host import Host, Path, details, hosting
-from peerbus.runners.policy import Agent
+from peerbus.runners.with_policy import Agent
 from peerbus.supervision import Child, Supervisor, SupervisorRef
 
 __all__ = ["AdapterHost", "Entry", "ForeignHost", "configured_settings", "open_adapter_host"]

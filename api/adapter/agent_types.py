@@ -3,6 +3,6 @@
 from peerbus.runners.endings import TextWithData
 from peerbus.runners.function import TurnFunction
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.policy import Agent
+from peerbus.runners.with_policy import Agent
 
 __all__ = ["Agent", "PerSession", "TextWithData", "TurnFunction"]

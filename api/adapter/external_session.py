@@ -16,7 +16,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from peerbus import client_requests, tool_targets
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors.access import not_reported
 from peerbus.actors.domain import checks, failures, ids
 from peerbus.actors.domain.attempt import Ending

@@ -16,8 +16,8 @@ from peerbus.cli import output
 from peerbus.green_threads import refuse_gevent
 from peerbus.runners.errors import describe
 from peerbus.runners.per_session import PerSession
-from peerbus.runners.policy import Agent
-from peerbus.runners.policy import agent as with_policy
+from peerbus.runners.with_policy import Agent
+from peerbus.runners.with_policy import agent as with_policy
 
 
 def folders(home: str) -> list[str]:

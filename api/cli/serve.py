@@ -25,7 +25,7 @@ from peerbus.adapter import AdapterHost
 from peerbus.cli import agents, config_schedules, detach, find_server, output
 from peerbus.host import Host, open_host
 from peerbus.loops import Loop, loop_for, run_on
-from peerbus.runners.policy import Agent
+from peerbus.runners.with_policy import Agent
 from peerbus.supervision import Reply, locks
 
 _EXIT = 3.0  # seconds for exit handlers, once the host has closed

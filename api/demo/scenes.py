@@ -12,7 +12,7 @@ import trio
 import peerbus
 from peerbus.demo.launcher import SecondProcess
 from peerbus.demo.transcript import Transcript
-from peerbus.runners.policy import Agent
+from peerbus.runners.with_policy import Agent
 
 _RELEASE = "The release is on Friday."
 _FREEZE = "The freeze is on Monday."

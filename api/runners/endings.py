@@ -9,8 +9,8 @@ import inspect
 from peerbus.actors.domain import data, failures, retry
 from peerbus.actors.domain.attempt import Ending, Interruption, Retrying
 from peerbus.actors.domain.errors import BusError
-from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.domain.post import CONTINUATION, NOTE
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.runners import errors
 from peerbus.turn import TurnData
 from peerbus.validation import Unfit, Validator

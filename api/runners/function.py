@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from peerbus.actors.domain.attempt import Attempt, Ending, Interruption, Retrying
 from peerbus.actors.domain.identity import Profile
-from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.actors.runner import RunnerRef
 from peerbus.actors.tree import Tree
 from peerbus.actors.turn_limiter import Ticket

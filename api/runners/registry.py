@@ -9,12 +9,12 @@ import trio
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.errors import shown
 from peerbus.actors.domain.identity import Profile
-from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.actors.runner import RunnerRef
 from peerbus.actors.tree import Tree
 from peerbus.runners.function import FunctionRunner
 from peerbus.runners.per_session import PerSession, PerSessionRunner
-from peerbus.runners.policy import Agent, take_apart
+from peerbus.runners.with_policy import Agent, take_apart
 from peerbus.supervision.supervisor import is_async
 
 _POLL = 0.001  # seconds; only while the host closes

@@ -8,7 +8,7 @@ import trio
 import peerbus
 from tests.support import drain, fate, loaded, locked, refused, settle, with_settings, write_config
 
-CORE = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "scheduler"]
+CORE = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "sweeper"]
 PATHS = [*CORE, "runners", "sessions", "sessions/ann", "sessions/bob"]
 
 

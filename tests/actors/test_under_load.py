@@ -14,7 +14,7 @@ from tests.support import drain, fate, loaded, locked
 
 WORKERS = ["worker-1", "worker-2", "worker-3"]
 SENDERS = ["ann", "bob"]
-PATHS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "scheduler"]
+PATHS = ["allowlist", "rate-limiter", "ask-coordinator", "router", "session-manager", "sweeper"]
 PATHS += ["sessions", "sessions/*", "runners", "runners/*"]
 BUDGET = 12
 

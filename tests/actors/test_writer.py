@@ -5,7 +5,7 @@ import threading
 import pytest
 import trio
 
-from peerbus.actors import messages as m
+from peerbus.actors import protocol as m
 from peerbus.actors import tree
 from peerbus.actors.store import admission, files
 from peerbus.actors.writer import Writer

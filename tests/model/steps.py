@@ -21,7 +21,7 @@ NUMBER = (0, 1, 2, 3)
 VERB = ("release", "release", "cancel", "cancel", "archive", "unarchive", "unarchive", "unarchive", "delete")
 ENDING = ("text", "text", "text", "silent", "raise", "raise", "cut off", "retry", "defer")
 DELAY, EXPIRY = (None, 120, 120, 320), (None, 160)  # see `trial.STOPS`
-SINGLE = ("router", "allowlist", "rate-limiter", "ask-coordinator", "session-manager", "scheduler", "alarm")
+SINGLE = ("router", "allowlist", "rate-limiter", "ask-coordinator", "session-manager", "sweeper", "scheduler")
 ACTOR = (*SINGLE, "sessions", "runners", *(f"sessions/{id}" for id in (*IDS, "cat")), "runners/cat", "runners/dan")
 
 # Each step: its weight, and the choices for its arguments. A key that ends in "!" is that key with a new text.

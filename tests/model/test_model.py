@@ -6,8 +6,8 @@ from hypothesis import find, given, settings
 from peerbus import Turn
 from peerbus.actors.allowlist import Allowlist
 from peerbus.actors.domain import chains, data, failures, keys, times
-from peerbus.actors.domain.policy import TurnPolicy
 from peerbus.actors.domain.states import FAILED
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.actors.store import amendments, answers, messages, queues, timers, turns, waits
 from peerbus.caller import Caller
 from peerbus.runners import endings

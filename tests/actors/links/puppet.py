@@ -17,7 +17,7 @@ from typing import NamedTuple
 import anyio
 
 import peerbus
-from peerbus.actors import scheduler
+from peerbus.actors import sweeper
 
 
 class Began(NamedTuple):
@@ -116,7 +116,7 @@ class Puppet(logging.Handler):
 
 async def host_until_closed(puppet, home, agents=("echo",), sweeps=True, **settings):
     if not sweeps:  # without the safety net, only being told can wake the host
-        scheduler.SWEEP = 3600
+        sweeper.SWEEP = 3600
     async with peerbus.open_host(home, agents={name: puppet.agents[name] for name in agents}, **settings) as host:
         puppet.host = host
         puppet.report(host._bus.host.name)

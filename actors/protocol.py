@@ -73,7 +73,7 @@ class Watch(NamedTuple):
     after: int
 
 
-# To the alarm.
+# To the scheduler.
 
 
 class Schedule(NamedTuple):
@@ -320,7 +320,7 @@ class DiscardQueued(NamedTuple):
 ClientReport = Reserve | BeginTurn | Confirm | EndTurn | GiveBack | DiscardQueued
 
 
-# To the scheduler.
+# To the sweeper.
 
 
 class CatchUp(NamedTuple):

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from peerbus import validation
-from peerbus.actors.domain import checks, policy
+from peerbus.actors.domain import checks, turn_policy
 from peerbus.actors.domain.errors import shown
-from peerbus.actors.domain.policy import TurnPolicy
+from peerbus.actors.domain.turn_policy import TurnPolicy
 from peerbus.runners import endings
 from peerbus.runners.function import TurnFunction, TurnRules
 from peerbus.runners.per_session import PerSession
@@ -88,7 +88,7 @@ def agent(
     bus. A turn takes up to `batch` plain messages. With `takes`, `turn.data` is validated as that type.
     """
     given = {"timeout": timeout, "retries": retries, "concurrency": concurrency, "batch": batch}
-    checked = policy.checked(**given)
+    checked = turn_policy.checked(**given)
     validator = None if takes is None else validation.validator(takes, "takes")
 
     def decorate(inner: Agent) -> WithPolicy:
