@@ -50,7 +50,7 @@ class Dispatcher:
 
     def _free_runner(self) -> RunnerRef | None:
         for runner in self.runners:
-            if runner.is_free and runner.worker < self.size:
+            if runner.attempt is None and runner.is_free and runner.worker < self.size:
                 return runner
         return None
 
@@ -83,14 +83,10 @@ class Dispatcher:
         open_turns = summaries.of_session(db, session.serial).open_turns
         if len(self._pauses) > len(open_turns):  # some are of attempts that are over
             self._writer.after(self._keep_pauses, {(turn.number, turn.attempt) for turn in open_turns})
-        if open_turns:
-            running = {each.attempt.turn.number for each in self.runners if each.attempt is not None}
-            for turn in open_turns:
-                if session.pool and (turn.number in running or turn.host not in (None, db.host)):
-                    continue
-                if self._is_to_blame(turn) or not self._must_pause(turn):
-                    return self._run_again(session, runner, turn)
-                resting += 1
+        for turn in self._not_running(open_turns) if session.pool else open_turns:
+            if self._is_to_blame(turn) or not self._must_pause(turn):
+                return self._run_again(session, runner, turn)
+            resting += 1
         is_held_up = resting >= (_MAX_RESTING if session.pool else 1)
         mail = [] if is_held_up else queues.for_turn(db, session.serial, self.policy.batch)
         if not mail:
@@ -101,6 +97,12 @@ class Dispatcher:
             self._start(runner, turns.begin(db, session.serial, mail), mail)
             return True
         return False
+
+    def _not_running(self, open_turns: list[TurnRow]) -> list[TurnRow]:
+        """Of a pool's turns, those that no host runs, and those that this host has lost with a runner or its proxy."""
+        running = {each.attempt.turn.number for each in self.runners if each.attempt is not None}
+        ours = (None, self._writer.db.host)
+        return [turn for turn in open_turns if turn.number not in running and turn.host in ours]
 
     def _is_to_blame(self, turn: TurnRow) -> bool:
         return retry.is_to_blame(turn.crashes, turn.company, self._host.settings.max_attempts)

@@ -27,7 +27,10 @@ log = logging.getLogger("peerbus")
 
 PATIENCE = 10.0  # seconds until a caller hears `store-busy`; work that nobody waits for keeps trying
 
-_MAX_INPUTS = 16  # in one pass. More save little, and another process can work on one pass's effects during the next.
+# A pass ends at either bound. A longer one saves little, and holds back effects that a worker or another process could
+# be busy with. A plain message has one effect, and the beginning or end of a turn about two.
+_MAX_INPUTS = 40
+_MAX_EFFECTS = 32
 _BUSY_PAUSES = (0.001, 0.02)  # between tries at the lock: half the wait so far, within these bounds
 _FAILED_PAUSE = 1.0  # seconds until work that nobody waits for is tried again; a full disk is not freed sooner
 
@@ -183,7 +186,11 @@ class Writer:
         db = self.db
         self.passes += 1
         db.catch_up()
-        for each in batch:
+        for handled, each in enumerate(batch):
+            if len(self._effects) >= _MAX_EFFECTS:
+                self._inputs.extendleft(reversed(batch[handled:]))
+                del batch[handled:]
+                break
             self._handle(each)
         while db.touched:
             touched, db.touched = db.touched, {}

@@ -110,6 +110,24 @@ def move(db: Store, envelope: Envelope, event: Event) -> None:
     )
 
 
+def move_together(db: Store, mail: list[Envelope], event: Event, turn: int) -> None:
+    """`move` in one statement, for a turn's stored messages that share a position."""
+    before = mail[0].position
+    after, seqs = TRANSITIONS[event][before], [envelope.seq for envelope in mail]
+    if after.holder >= FIRST_INDEXED_HOLDER:
+        db.summaries.pop(mail[0].target, None)
+    for envelope in mail:
+        envelope.position, envelope.turn = after, turn
+        if before is IN_QUEUE:
+            _count(db, envelope, -1)
+    db.news += [Progressed(seq) for seq in seqs if seq in db.watched]
+    db.run(
+        """UPDATE messages SET state = ?, holder = ?, outcome = ?, turn = ?, moved_at = coalesce(?, moved_at)
+        WHERE seq IN (SELECT value FROM json_each(?))""",
+        (*after, turn, db.now() if before is IN_QUEUE else None, str(seqs)),
+    )
+
+
 def requeue(db: Store, envelope: Envelope, event: Event) -> None:
     """`move` into the queue after a long time outside, so that a peer's permission is checked again."""
     envelope.unchecked = envelope.kind != "answer" and envelope.sender not in (0, envelope.target)

@@ -36,11 +36,20 @@ def begin(db: Store, session: int, mail: list[Envelope], number: int | None = No
     turn = turn_rows.begin(
         db, session, summary, number or summary.last_turn + 1, mail[0].seq if mail else None, chains.length(mail)
     )
-    _claim(db, turn, mail)
+    if _is_batch(mail, states.IN_QUEUE):
+        _claim(db, turn, mail[:1])
+        messages.move_together(db, mail[1:], "join turn", turn.number)
+    else:
+        _claim(db, turn, mail)
     if "notice" not in [envelope.kind for envelope in mail]:  # one takes over more
         turn.known_mail = mail
         db.summaries[session] = summary  # claiming several has dropped it
     return turn
+
+
+def _is_batch(mail: list[Envelope], position: states.Position) -> bool:
+    """Whether the first message has company, all plain and in that position."""
+    return len(mail) > 1 and all(each.kind == "message" and each.position is position for each in mail[1:])
 
 
 def join(db: Store, turn: TurnRow, mail: list[Envelope]) -> None:
@@ -89,6 +98,9 @@ def finish(
     if known.step_bytes:
         steps.forget(db, known)
     mail = known.known_mail or mail_of(db, known)
+    if end == "complete" and _is_batch(mail, states.IN_TURN):
+        messages.move_together(db, mail[1:], end, turn.number)
+        mail = mail[:1]
     continues = session.restarting and end != "cancel" and _continues_after_restart(db, turn)
     # A client's turn can take several questions with waits. One text must not go to several askers.
     several_owed = session.external and sum(envelope.position is states.OWED for envelope in mail) > 1

@@ -18,7 +18,7 @@ from bench.steps import Steps, bodies, expect, timed, together
 _POOL = "pool"
 _WORKERS = 50
 _ASKS_AT_ONCE = 2 * _WORKERS  # so that a job is queued for each worker that becomes free
-_JOBS = 1000
+_JOBS = 5000  # enough that filling and draining the pool count for little
 _JOB = 0.01  # seconds
 
 
