@@ -47,7 +47,7 @@ class FunctionRunner:
     _closing = False
     _waiting = True  # for its predecessor to close
     closed = False
-    when_closed: Callable[[], None] | None = None
+    when_closed: Callable[[tuple[int, int]], None] | None = None  # is given its session's serial and its worker
     on_error: Callable[[BaseException], object] | None = None  # told of what fails a turn or a factory
 
     def __init__(
@@ -198,4 +198,4 @@ class FunctionRunner:
         self.closed = True
         self._reports.closed()
         if self.when_closed is not None:
-            self.when_closed()
+            self.when_closed((self.profile.who.serial, self._reports.worker))

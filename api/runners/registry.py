@@ -56,13 +56,16 @@ class LocalAgents:
         else:
             runner = FunctionRunner(self.bus, profile, reports, rules, run, agent in self._are_async)
         runner.on_error = self.on_error
-        runner.when_closed = lambda: self._runners.__delitem__(key)
+        runner.when_closed = self._forget
         earlier, self._runners[key] = self._runners.get(key), runner
         if earlier is None:
             runner.begin()
         else:
-            earlier.when_closed = runner.begin
+            earlier.when_closed = lambda _: runner.begin()
         return runner
+
+    def _forget(self, key: tuple[int, int]) -> None:
+        del self._runners[key]
 
     async def wait_closed(self) -> None:
         try:
