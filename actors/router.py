@@ -191,8 +191,9 @@ class Router(BusActor):
 
 def uncertain(post: Post) -> Committed:
     """For a message that may yet turn out to be there: an error would say that it is not."""
-    # A key may be an earlier message's, and then this id will never exist.
-    advice = f"look up {ids.show(post.id)}" if post.key is None or post.is_replayable else "repeat it with the same key"
+    advice = f"look up {ids.show(post.id)}"
+    if post.key is not None and not post.is_replayable:  # if the key is an earlier message's, this id will never exist
+        advice += ", or repeat it with the same key"
     note = f"The target's host did not answer and the store could not be read for sure; {advice}."
     return Committed(post.id, post.address, "unknown", note=note)
 
