@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -23,6 +23,7 @@ from peerbus.actors.tree import Tree
 from peerbus.actors.turn_limiter import Ticket
 from peerbus.actors.waiters import Waiter
 from peerbus.supervision import ActorCrashed, ActorRef, ActorStopped, Reply
+from peerbus.supervision.tasks import Task
 
 if TYPE_CHECKING:
     from peerbus.turn import TurnData
@@ -52,10 +53,14 @@ class Manner(NamedTuple):
 PLAIN = Manner()
 
 
+def _turn_is_over() -> BusError:
+    return BusError("disposed", "this turn was cancelled or cut off, so its handles are dead; return from it")
+
+
 class Caller:
     """With `blocking`, no coroutine here ever suspends, so the async handles serve threads as well."""
 
-    __slots__ = ("_keys", "_ticket", "_waiters", "blocking", "bus", "disposed", "taken_in_steps")
+    __slots__ = ("_keys", "_tasks", "_ticket", "_waiters", "blocking", "bus", "disposed", "taken_in_steps")
 
     def __init__(self, bus: Tree, *, blocking: bool = False, ticket: Ticket | None = None) -> None:
         self.bus = bus
@@ -65,10 +70,13 @@ class Caller:
         self._keys: ReplayKeys | None = None
         self.taken_in_steps: tuple[tuple[str, int], ...] = ()  # the step's path, and the seq of what a wait took
         self._waiters: set[Waiter] = set()
+        self._tasks: tuple[Task, ...] = ()  # that `await_on_loop` has under way
 
     def dispose(self) -> None:
-        """Refuse all further calls, and end the waits that are under way."""
+        """Refuse all further calls, and end the waits and tasks that are under way."""
         self.disposed = True
+        for task in self._tasks:
+            task.cancel()
         for waiter in list(self._waiters):
             self.bus.ask_coordinator.tell(Abandon(waiter))
 
@@ -83,7 +91,7 @@ class Caller:
         if os.getpid() != self.bus.pid:
             raise BusError("disposed", f"a host does not survive a fork; {forks.ADVICE}")
         if self.disposed:
-            raise BusError("disposed", "this turn was cancelled or cut off, so its handles are dead; return from it")
+            raise _turn_is_over()
         if self.blocking == (threading.get_ident() == self.bus.runtime.thread):
             raise checks.invalid(
                 "a blocking handle would stop the host's event loop; in an async agent, await turn.session"
@@ -115,6 +123,25 @@ class Caller:
         if not self.bus.runtime.post(work):
             raise disposed()
         return reply.get() if self.blocking else await reply.wait()
+
+    async def await_on_loop(self, function: Callable[[], Awaitable[T]]) -> T:
+        """For a blocking handle: run async code on the host's loop, where `dispose` cancels it."""
+        done: Reply[T] = Reply()
+
+        def start() -> None:
+            def finish(value: Any, error: BaseException | None) -> None:
+                self._tasks = tuple(each for each in self._tasks if each is not task)
+                if self.disposed:
+                    error = _turn_is_over()
+                done.set(value) if error is None else done.fail(error)
+
+            if self.disposed:  # since `run` has checked, on the other thread
+                raise _turn_is_over()
+            task = self.bus.runtime.spawn_native(function, finish)
+            self._tasks += (task,)
+
+        await self.run(start)
+        return done.get()
 
     def _sign(self, post: Post, manner: Manner) -> None:
         post.by_model, post.durable = manner.by_model, manner.durable or self.bus.settings.durability == "power"

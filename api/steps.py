@@ -62,11 +62,7 @@ class Steps:
             return result
         if not self._caller.blocking:
             return await result
-        runtime, done = self._caller.bus.runtime, Reply[Any]()
-        await self._caller.run(
-            lambda: runtime.spawn_native(lambda: result, lambda value, error: _resolve(done, value, error))
-        )
-        return done.get()
+        return await self._caller.await_on_loop(lambda: result)
 
     async def _in_thread(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         runtime, done, variables = self._caller.bus.runtime, Reply[Any](), contextvars.copy_context()

@@ -135,3 +135,29 @@ async def test_what_a_thread_was_receiving_goes_back_when_it_is_left_behind():
                 await host.advance(100)
             await host.idle()
             assert (seen, await drain(ann)) == (["stick", "precious"], [])
+
+
+@pytest.mark.parametrize("stop", ["deadline", "cancel"])
+@on_each_loop
+async def test_the_async_step_of_a_plain_turn_is_cancelled_with_it(stop):
+    seen = []
+
+    async def slow():
+        try:
+            seen.append("begun")
+            await anyio.sleep_forever()
+        finally:
+            seen.append("stopped")
+
+    def agent(turn):
+        try:
+            return turn.step("slow", slow) if turn.attempt == 1 else None
+        except peerbus.BusError as error:
+            seen.append(error.code)
+
+    async with serving(peerbus.agent(agent, timeout=300, retries=1)) as host:
+        await host.prompt("w", "go")
+        await eventually(lambda: seen)
+        await (host.advance(400) if stop == "deadline" else host.cancel("w"))
+        await eventually(lambda: len(seen) == 3)
+        assert seen == ["begun", "stopped", "disposed"]
