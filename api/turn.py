@@ -74,6 +74,11 @@ class TurnData(Generic[Data]):
         """
         self._defers = True
 
+    @property
+    def is_deferred(self) -> bool:
+        """Whether this attempt has called `defer`."""
+        return self._defers
+
 
 class Turn(TurnData[Data]):
     """One run of an agent. What the agent returns answers the turn's question, if it has one."""

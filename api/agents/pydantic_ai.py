@@ -94,7 +94,7 @@ def bus_agent(
         text = _text(result.output)
         if past is not None:
             past.remember(result.all_messages())
-        return text
+        return None if turn.is_deferred else text  # the model's closing words are progress, and no approval
 
     return run_turn
 

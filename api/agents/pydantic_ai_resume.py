@@ -113,13 +113,16 @@ class Resume(AbstractCapability[Any]):
             except (ToolFailedError, ToolRetryError) as refusal:  # the model reads these, so they are results too
                 fresh.append(refusal)
             after = self._applications_state()
-            return _stored_form(fresh[0]) | ({} if after == before else {"state": after})
+            effects = {"defers": self._turn.is_deferred} | ({} if after == before else {"state": after})
+            return _stored_form(fresh[0]) | effects
 
         # Calls may run side by side, so their order names none of them.
         kept = await self._step(f"tool {ctx.run_step} {call.tool_call_id!a:.100}", execute)
         if not fresh:
             if "state" in kept:
                 self._restore(kept["state"])
+            if kept["defers"]:
+                self._turn.defer()
             return _replay(kept)
         if isinstance(fresh[0], ToolFailedError | ToolRetryError):
             raise fresh[0]

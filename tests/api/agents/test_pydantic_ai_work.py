@@ -264,3 +264,22 @@ async def test_a_streamed_run_resumes_and_shows_its_text_again(home):
         events = [event async for event in ann.watch(answer.ask_id) if event.kind == "progress"]
     assert requests == [1, 3, 3]
     assert "".join(event.text for event in events if event.attempt == 2) == "Looking.\n\nDone."
+
+
+@pytest.mark.parametrize("faults", [[], [refusal()]], ids=["at once", "resumed"])
+@on_asyncio
+async def test_a_tool_can_defer_the_question_and_the_models_last_words_do_not_answer_it(home, faults):
+    agent = Agent(Script(("escalate", {}), *faults, "I have asked a manager").model)
+
+    @agent.tool
+    async def escalate(ctx: RunContext):
+        ctx.deps.defer()
+
+    async with hosting(home, agent, per_turn=lambda turn: {"deps": turn}) as (host, ann):
+        asked = await ann.ask("bot", "refund?", timeout=0)
+        assert (await ann.ask("bot", "something else")).text == "ok"
+        bot = await host.session("bot")
+        assert [question.ask_id for question in await bot.questions()] == [asked.ask_id]
+        await bot.reply("Approved", ask_id=asked.ask_id)
+        assert (await ann.wait(ask_id=asked.ask_id)).text == "Approved"
+        assert await progress(ann, asked.ask_id) == ["I have asked a manager"]
