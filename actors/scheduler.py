@@ -104,8 +104,7 @@ class Scheduler(BusActor):
         messages.requeue(db, envelope, "become due")
         if envelope.expires_at is not None:
             timers.add(db, envelope, envelope.expires_at)
-        if not waits.offer(db, envelope):
-            db.touch(envelope.target)
+        waits.offer_or_wake(db, envelope)
 
     # Schedules.
 

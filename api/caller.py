@@ -122,6 +122,10 @@ class Caller:
 
         if not self.bus.runtime.post(work):
             raise disposed()
+        return await self.result_of(reply)
+
+    async def result_of(self, reply: Reply[T]) -> T:
+        """Wait for it in this handle's way."""
         return reply.get() if self.blocking else await reply.wait()
 
     async def await_on_loop(self, function: Callable[[], Awaitable[T]]) -> T:
@@ -251,7 +255,7 @@ class Caller:
     async def _come_back(self, ticket: Ticket) -> None:
         back: Reply[None] = Reply()
         if self.bus.runtime.post(self.bus.limiter.when_back, ticket, back.set):
-            back.get() if self.blocking else await back.wait()
+            await self.result_of(back)
 
     async def leave_block(self, block: Block, *, keep: bool) -> None:
         """Returns once the store has it. That happens even if this call is cancelled."""

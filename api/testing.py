@@ -140,7 +140,7 @@ class Host(host.Host):
             await author.ask(session.id, text, data=data, timeout=0)
         else:
             await (author.prompt if isinstance(author, Host) else author.send)(session.id, text, data=data)
-        turn = wanted.get() if self._caller.blocking else await wanted.wait()
+        turn = await self._caller.result_of(wanted)
         turn._given.state = packed
         return turn
 
@@ -156,7 +156,7 @@ class Host(host.Host):
                 runtime.later(_POLL, look)
 
         await self._caller.run(lambda: runtime.later(0, look))
-        return done.get() if self._caller.blocking else await done.wait()
+        return await self._caller.result_of(done)
 
     # These run on the host's thread.
 

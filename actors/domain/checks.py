@@ -153,8 +153,8 @@ def _unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, strict_map_key=False)
 
 
-def unpack(packed: bytes) -> Any:
+def unpack(packed: bytes, what: str = "a session's settings or state") -> Any:
     try:
         return _unpack(packed)
     except Exception:
-        raise damaged("a session's settings or state") from None
+        raise damaged(what) from None

@@ -11,7 +11,7 @@ from typing import Any
 import msgpack
 
 from peerbus.actors.domain import checks
-from peerbus.actors.domain.errors import BusError, damaged
+from peerbus.actors.domain.errors import BusError
 
 # These become text. A value of one can exist only once its module has been imported.
 _LIKE_TEXT = (("decimal", "Decimal"), ("pathlib", "PurePath"), ("uuid", "UUID"))
@@ -49,10 +49,7 @@ def _plainer(value: Any) -> object:
 
 
 def unpack(packed: bytes | None) -> Any:
-    try:
-        return None if packed is None else msgpack.unpackb(packed, strict_map_key=False)
-    except Exception:
-        raise damaged("a message's data") from None
+    return None if packed is None else checks.unpack(packed, "a message's data")
 
 
 def as_json(value: object) -> str:

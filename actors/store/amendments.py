@@ -60,8 +60,7 @@ def retry(db: Store, envelope: Envelope) -> None:
     timers.remove(db, [envelope.seq])
     envelope.turn = envelope.expires_at = None
     messages.requeue(db, envelope, "retry")
-    if not waits.offer(db, envelope):
-        db.touch(envelope.target)
+    waits.offer_or_wake(db, envelope)
 
 
 def _void_answer(db: Store, question: Envelope) -> None:

@@ -248,6 +248,11 @@ def give_back(db: Store, envelope: Envelope) -> None:
         return
     envelope.turn = envelope.taker = None
     messages.move(db, envelope, "give back")
+    offer_or_wake(db, envelope)
+
+
+def offer_or_wake(db: Store, envelope: Envelope) -> None:
+    """For a stored message that has just entered the queue: a wait gets it, or else its session is woken."""
     if not offer(db, envelope):
         db.touch(envelope.target)
 
