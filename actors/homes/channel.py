@@ -1,6 +1,10 @@
 """The courier's dealings with one linked home: what it has sent there, and when it sends that again.
 
-It resends only when that home's hello shows a loss. On a timer, a sleeping laptop's stream would fill with copies.
+A home that is heard and keeps up gets its bundles *directly*: the hub passes them on, and does not store them. Those
+that it does not confirm soon go into its stream, as do all others.
+
+The stream gets a parcel again only when that home's hello shows a loss. On a timer, a sleeping laptop's stream would
+fill with copies.
 """
 
 from __future__ import annotations
@@ -20,8 +24,8 @@ from peerbus.supervision.runtime import Runtime
 
 _PARCELS, _BYTES = 64, 256 << 10  # of a bundle, which the other home commits in one pass
 _IN_FLIGHT = 8  # bundles that the hub has yet to say it has taken
-# While a home is heard, it confirms its parcels itself. So the hub is asked only after this many parcels or bytes.
-_UNASKED_PARCELS, _UNASKED_BYTES = 64, 128 << 10
+MAX_DIRECT = 64  # bundles that the other home has yet to confirm
+_DIRECT_PATIENCE = 1.0  # seconds for that
 _REFUSED_PAUSE = 1.0  # seconds
 _PATIENCE = (3.0, 30.0)  # seconds without progress until a hello brings a resend: doubling, within these bounds
 
@@ -40,14 +44,14 @@ class Channel:
         self._runtime = runtime
         self._hub = hub
         self.home = home.name
-        # Our parcels go from `_sent` (the last that the hub was given) to `stored` (that it has taken) to confirmed.
+        # Our parcels go from `_sent` (the last that the hub was given) to `stored` (in the stream, or in that home).
         self.stored = self._sent = home.published
         self.trouble = home.trouble
         self.received = home.received
         self.vouched: Postmark | None = None  # what its latest bundle confirmed, until the store has that
         self._fresh: list[Packed | None] = []  # what this host has added to the outbox since it last sent
-        self._unasked_parcels = self._unasked_bytes = 0
-        self._is_closing = False
+        self._is_direct = self._is_closing = False
+        self._unconfirmed: dict[Postmark, float] = {}  # when each direct bundle was sent, by its last parcel
         self._in_flight = 0
         self._round = 0  # rises whenever sending goes back
         self._sent_at = self._paused_until = -math.inf
@@ -70,12 +74,16 @@ class Channel:
 
     def settle(self) -> bool:
         """For a host that is closing: whether the hub has all that it is going to take."""
-        if not self._is_closing and self._unasked_parcels and self._sent != self.vouched:
+        if self._is_direct:
             self._go_back()
         self._is_closing = True
         self.send_parcels()
         # For a home that has no stream, the hub says nothing at all.
         return not self._in_flight or self._runtime.now() - self._sent_at >= _REFUSED_PAUSE
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._unconfirmed) < MAX_DIRECT if self._is_direct else self._in_flight < _IN_FLIGHT
 
     def note_parcel(self, parcel: Packed | None) -> None:
         self._fresh.append(parcel)
@@ -83,7 +91,7 @@ class Channel:
     def send_parcels(self) -> None:
         """As many as the hub may be given now."""
         noted, self._fresh = self._fresh, []
-        if self._in_flight >= _IN_FLIGHT or self._runtime.now() < self._paused_until:
+        if not self._has_room or self._runtime.now() < self._paused_until:
             return
         # Mostly they are all that there is to send, and the store need not be read.
         fresh = [each for number, each in enumerate(noted, self._sent.number + 1) if each and each.number == number]
@@ -98,21 +106,19 @@ class Channel:
             self._sent = home.confirmed
         # After a renumbering, the confirmed parcel's number says nothing of those that wait.
         number = 0 if self._sent == home.confirmed else self._sent.number
-        while self._in_flight < _IN_FLIGHT and (waiting := outbox.after(db, self.home, number, _PARCELS, _BYTES)):
+        while self._has_room and (waiting := outbox.after(db, self.home, number, _PARCELS, _BYTES)):
             self._publish(waiting)
             number = self._sent.number
 
     def _publish(self, parcels: list[Packed]) -> None:
-        bundle = Bundle(self._db.now(), self.received, self._sent, parcels)
-        self._sent, self.owes_confirmation, token = Postmark(parcels[-1].number, parcels[-1].epoch), False, None
-        self._unasked_parcels += len(parcels)
-        self._unasked_bytes += _size(parcels)
-        is_due = self._unasked_parcels >= _UNASKED_PARCELS or self._unasked_bytes >= _UNASKED_BYTES
-        if is_due or self._is_closing or self.trouble is not None or not self.is_heard:
-            token = Token(self, self._round, self._sent)
-            self._unasked_parcels = self._unasked_bytes = 0
+        payload = frames.pack(Bundle(self._db.now(), self.received, self._sent, parcels))
+        self._sent, self.owes_confirmation = Postmark(parcels[-1].number, parcels[-1].epoch), False
+        if self._is_direct:
+            self._unconfirmed[self._sent] = self._runtime.now()
+            self._hub.publish("direct", self.home, payload)
+        else:
             self._in_flight, self._sent_at = self._in_flight + 1, self._runtime.now()
-        self._hub.publish("mail", self.home, frames.pack(bundle), token)
+            self._hub.publish("mail", self.home, payload, Token(self, self._round, self._sent))
 
     def hear_of_storing(self, token: Token, trouble: str | None) -> None:
         if token.round != self._round:
@@ -122,9 +128,33 @@ class Channel:
             self._go_back()
             self._paused_until = self._runtime.now() + _REFUSED_PAUSE
             return
-        was_full, self.stored = self._in_flight >= _IN_FLIGHT, token.last
+        was_full, self.stored = not self._has_room, token.last
         self._in_flight -= 1
         if was_full:
+            self.send_parcels()
+
+    def hear_confirmation(self, received: Postmark) -> None:
+        """From a bundle or a hello."""
+        if received in self._unconfirmed:
+            was_full = not self._has_room
+            for last in list(self._unconfirmed):
+                del self._unconfirmed[last]
+                if last == received:
+                    break
+            self.stored = received
+            if was_full:
+                self.send_parcels()
+        elif received == self._sent and self.is_heard and not (self._is_direct or self._is_closing):
+            self.stored = received
+            self._go_back()  # the stream has nothing that a direct bundle could overtake, so its answers are moot
+            self._is_direct, self.trouble = True, None
+            self.send_parcels()
+
+    def store_if_overdue(self) -> None:
+        """Call it several times a second."""
+        oldest = next(iter(self._unconfirmed.values()), math.inf)
+        if self._is_direct and (self._runtime.now() - oldest >= _DIRECT_PATIENCE or not self.is_heard):
+            self._go_back()
             self.send_parcels()
 
     def lose_connection(self) -> None:
@@ -134,8 +164,9 @@ class Channel:
         self._echo = None
 
     def _go_back(self) -> None:
-        """To what the hub is known to have taken."""
-        self._sent, self._in_flight, self._unasked_parcels = self.stored, 0, 0
+        """To what is known to be stored. From there on, the stream is used."""
+        self._sent, self._in_flight, self._is_direct = self.stored, 0, False
+        self._unconfirmed.clear()
         self._round += 1
 
     def say_hello(self, offers: list[Offer] | None, probes: list[Probe]) -> None:
@@ -167,6 +198,7 @@ class Channel:
             self._patience = min(2 * self._patience, _PATIENCE[1])
             self._go_back()
         self.send_parcels()
+        self.hear_confirmation(hello.received)
 
 
 def _size(parcels: list[Packed]) -> int:

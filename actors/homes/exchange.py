@@ -146,6 +146,8 @@ class Exchange:
             self._write(self._lender.lend, pool)
 
     def tick(self) -> None:
+        for channel in self._channels.values():
+            channel.store_if_overdue()
         if any(channel.vouched is not None for channel in self._channels.values()):
             self._write(self.record)
         self.look()
@@ -196,7 +198,7 @@ class Exchange:
 
     def _hear_payload(self, heard: Heard) -> None:
         try:
-            if heard.topic == "mail":
+            if heard.topic != "hello":
                 self._write(self._commit_bundle, heard, frames.to_bundle(heard.payload))
             elif self._rations[heard.home].admits(heard.payload, self._runtime.now()):
                 hello = frames.to_hello(heard.payload)
@@ -207,11 +209,12 @@ class Exchange:
             if (channel := self._channel(heard.home)) is not None:
                 channel.trouble = f"what it sends cannot be read: {error}"
 
-    def _bundle_committed(self, channel: Channel, heard: Heard, received: Postmark | None) -> None:
+    def _bundle_committed(self, channel: Channel, heard: Heard, bundle: Bundle, received: Postmark | None) -> None:
         self._hub.ack(heard)
         channel.received = received or channel.received
         channel.has_gap |= received is None
         channel.owes_confirmation = True
+        channel.hear_confirmation(bundle.received)
         self._linger(heard.home)
 
     def _hello_committed(
@@ -274,7 +277,7 @@ class Exchange:
         if not is_held_back:
             channel.admitted_at = now
         received = home.received if is_held_back else self._arrivals.commit(home, bundle)
-        self._writer.after(self._bundle_committed, channel, heard, received)
+        self._writer.after(self._bundle_committed, channel, heard, bundle, received)
 
     def _commit_hello(self, name: str, hello: Hello) -> None:
         db, now = self._db, self._runtime.now()

@@ -157,6 +157,7 @@ class HubClient:
         inbox, me = client.new_inbox(), self._invite.name
         await client.subscribe(f"{inbox}.*", cb=self._on_reply)
         await self._open_stream(client)
+        await client.subscribe(f"pb.direct.{me}.*", cb=self._on_direct)
         await client.subscribe(f"pb.hello.{me}.*", cb=self._on_hello)
         self._tell(Connection(None))
         async with asyncio.TaskGroup() as tasks:
@@ -229,6 +230,9 @@ class HubClient:
 
     async def _on_hello(self, message: Msg) -> None:
         self._pass_on("hello", message, "")
+
+    async def _on_direct(self, message: Msg) -> None:
+        self._pass_on("direct", message, "")
 
     async def _on_mail(self, message: Msg) -> None:
         """Any reply subject but JetStream's own would be the sender's choice, so nothing is published there."""

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Topic = Literal["mail", "hello"]
+Topic = Literal["mail", "direct", "hello"]  # a bundle for the stream, one that goes past it, and a hello
 
 
 class Connection(NamedTuple):
