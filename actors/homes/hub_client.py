@@ -1,6 +1,6 @@
 """The connection to the hub, which is made anew after any fault.
 
-nats-py needs asyncio. So it runs on the host's loop if that is asyncio's, and otherwise on a thread of its own.
+nats-py needs asyncio. So it runs on the host's loop if that is asyncio's, and otherwise on one that is trio's guest.
 Nothing here is reliable, and nothing needs to be: the homes confirm their parcels to each other.
 """
 
@@ -21,6 +21,7 @@ from peerbus.actors.homes import seals
 from peerbus.actors.homes.hub_events import Connection, Ended, Heard, HubEvent, Stored, Topic
 from peerbus.actors.homes.invite import Invite
 from peerbus.actors.homes.parts import Assembler, cut
+from peerbus.supervision.asyncio_guest import AsyncioGuest
 from peerbus.supervision.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -53,13 +54,15 @@ logging.getLogger("asyncio").addFilter(_is_news)
 
 
 class HubClient:
-    """Its public methods are for the host's thread. `tell` may be called on another."""
-
     def __init__(self, invite: Invite, tell: Callable[[HubEvent], object], runtime: Runtime) -> None:
         self._invite = invite
         self._tell = tell
-        self._runtime = runtime
-        self._loop = runtime.loop or asyncio.new_event_loop()
+        self._guest: AsyncioGuest | None = None
+        if runtime.loop is None:
+            self._guest = AsyncioGuest(runtime)
+            self._loop: asyncio.AbstractEventLoop = self._guest.loop
+        else:
+            self._loop = runtime.loop
         self._outgoing: deque[tuple[str, bytes, object]] = deque()  # subject, payload and token
         self._acks: deque[str] = deque()
         self._has_output = asyncio.Event()
@@ -72,8 +75,8 @@ class HubClient:
     def start(self) -> None:
         self._task = self._loop.create_task(self._stay_connected(), name="peerbus link", context=contextvars.Context())
         self._task.add_done_callback(lambda _: self._tell(Ended()))
-        if self._runtime.loop is None:
-            self._runtime.spawn_thread("peerbus link", self._run_own_loop)
+        if self._guest is not None:
+            self._guest.start(self._task)
 
     def publish(self, topic: Topic, home: str, payload: bytes, token: object = None) -> None:
         """With a token, a `Stored` follows, unless the connection ends first."""
@@ -93,12 +96,7 @@ class HubClient:
 
     def _call(self, function: Callable[[], object]) -> None:
         """On the client's loop."""
-        with contextlib.suppress(RuntimeError):  # that has closed
-            function() if self._runtime.loop else self._loop.call_soon_threadsafe(function)
-
-    def _run_own_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(asyncio.wait([self._task]))
+        function() if self._guest is None else self._guest.call(function)
 
     async def _stay_connected(self) -> None:
         try:
