@@ -72,7 +72,9 @@ class Router(BusActor):
             db.wants_sync |= post.durable  # the first try may never have been synced
             return closed_sessions.for_sender(db, target, first) if closed_sessions.is_closed(db, target) else first
         delivery = Delivery(post, sender, target)
-        if target.serial not in self._live and self._goes_elsewhere(delivery):
+        if target.is_abroad:  # no host runs a stand-in
+            delivery.policy = LiveHosts(db, self.host).policy_for(target, sender.app if sender else self.host.app)
+        elif target.serial not in self._live and self._goes_elsewhere(delivery):
             return None
         committed: Committed | None = self.writer.call(self._allowlist, delivery)
         return committed

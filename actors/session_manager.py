@@ -51,6 +51,7 @@ class SessionManager(BusActor):
         self._live = live
         self._links = links
         self._not_before: dict[int, float] = {}  # when each session whose load failed may be tried again unasked
+        self._joined_in_pass = -1
 
     # Mail for a session that is not live here.
 
@@ -81,9 +82,11 @@ class SessionManager(BusActor):
         return None
 
     def _check_joined(self, target: SessionRow) -> None:
-        if not invite.has_joined(self.host.home):
+        """A pass's inputs all came before it began, so one look serves them."""
+        if self._joined_in_pass != self.writer.passes and not invite.has_joined(self.host.home):
             problem = f"{target.id} is in another home, and this one has not joined a hub"
             raise BusError("unknown-target", f"{problem}; run `peerbus link join FILE`")
+        self._joined_in_pass = self.writer.passes
 
     def _send_abroad(self, delivery: Delivery) -> Committed:
         db, name = self.db, abroad.home_of(delivery.target.id)

@@ -37,7 +37,7 @@ from peerbus.actors.runner import Agents
 from peerbus.actors.scheduler import Scheduler
 from peerbus.actors.session_manager import SessionManager
 from peerbus.actors.store import sessions
-from peerbus.actors.store.host_store import Handed, News, Posted, Progressed, Timed
+from peerbus.actors.store.host_store import Handed, News, Posted, Progressed, Timed, Unreported
 from peerbus.actors.sweeper import Sweeper
 from peerbus.actors.telemetry import providers
 from peerbus.actors.turn_limiter import TurnLimiter
@@ -247,8 +247,8 @@ class Tree:
             self.scheduler.tell(news)
         elif isinstance(news, Progressed):
             self.reporter.tell(news)
-        elif isinstance(news, Posted):
-            self.courier.tell(news)
+        elif isinstance(news, (Posted, Unreported)):
+            self.courier.deliver(news, None)
         else:  # `Reaped`: a host has died
             if (link := self._links.open_to(news.host)) is not None:  # a child that C code forked may keep it open
                 link.tell(m.HangUp())

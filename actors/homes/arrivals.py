@@ -62,17 +62,10 @@ class Arrivals:
         # Without a hello to go by, take it that the bundle has only just been sent.
         clock_ahead = bundle.sent_at - self._db.now() if home.clock_ahead is None else home.clock_ahead
         fresh: list[Arrival] = bundle.parcels[marks.index(home.received) :]
-        last_reports = {parcel.id: parcel for _, parcel in fresh if type(parcel) is Report}
         last = home.received
         try:
             for mark, parcel in fresh:
-                is_outdated = (
-                    type(parcel) is Report
-                    and parcel.standing == "running"
-                    and parcel.status is None
-                    and last_reports[parcel.id] is not parcel
-                )
-                repeats = parcel is not None and not is_outdated and self._commit_parcel(home.name, parcel, clock_ahead)
+                repeats = parcel is not None and self._commit_parcel(home.name, parcel, clock_ahead)
                 last = mark
                 if repeats and outbox.is_full(self._db, home.name, times=2):  # that home will send the rest again
                     break

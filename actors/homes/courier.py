@@ -19,8 +19,9 @@ from peerbus.actors.homes.hub_events import Ended, HubEvent
 from peerbus.actors.host_state import HostState
 from peerbus.actors.links.registry import Links
 from peerbus.actors.rules_in_force import RulesInForce
-from peerbus.actors.store import homes, hosts, outbound
-from peerbus.actors.store.host_store import Posted
+from peerbus.actors.store import homes, hosts, messages, outbound, reports
+from peerbus.actors.store.host_store import Posted, Unreported
+from peerbus.actors.store.messages import WITHOUT_BODY
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef, Reply, locks
 from peerbus.supervision.batcher import Batcher
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Seconds between looks at the invite and the lock; and, in the holder, for hosts that cannot tell it of their parcels.
 _TICK, _TICK_OF_HOLDER = 1.0, 0.25
 _DRAIN_LOOK = 0.005
+_QUICK_TURN = 0.01  # seconds, and at most twice that, in which a turn can end without its start being reported
 
 
 class _Tick(NamedTuple):
@@ -46,6 +48,14 @@ class _Write(NamedTuple):
     run: int
     method: Callable[..., object]
     args: tuple[Any, ...]
+
+
+class _LookAtTurns(NamedTuple):
+    seqs: frozenset[int]  # of the mail that was unreported at the last look
+
+
+class _ReportRunning(NamedTuple):
+    seqs: frozenset[int]
 
 
 class _Draining(NamedTuple):
@@ -65,7 +75,7 @@ class Courier(BusActor):
         self._has_joined = False
         self._problem: str | None = None
         self._hinter = Batcher(writer.runtime, self._hint)
-        self._is_draining = False
+        self._is_draining = self._is_timing_turns = False
         self._drained: Reply[Any] | None = None
 
     def on_start(self) -> None:
@@ -87,6 +97,7 @@ class Courier(BusActor):
     def _tick(self, message: _Tick) -> None:
         self.later(_TICK if self._exchange is None else _TICK_OF_HOLDER, message)
         self._follow_invite()
+        self._time_turns()  # in case a crash or a rollback has lost the news
         if self._exchange is not None and not self.writer.is_blocked:
             self._exchange.tick()
 
@@ -168,6 +179,25 @@ class Courier(BusActor):
         ended = sum(outbound.forget(self.db, name, message.why) for name in names)
         return ended + (outbound.forget_pools(self.db, message.why) if message.home is None else 0)
 
+    # Turns that have begun with mail from abroad.
+
+    def _time_turns(self, _: object = None) -> None:
+        if self.db.unreported and not self._is_timing_turns:
+            self._is_timing_turns = True
+            self.later(_QUICK_TURN, _LookAtTurns(frozenset(self.db.unreported)))
+
+    def _look_at_turns(self, message: _LookAtTurns) -> None:
+        if slow := message.seqs & self.db.unreported:
+            self.db.unreported -= slow
+            self.writer.submit(self.ref, _ReportRunning(slow))
+        self._is_timing_turns = False
+        self._time_turns()
+
+    def _report_running(self, message: _ReportRunning) -> None:
+        for seq in sorted(message.seqs):
+            if (envelope := messages.by_seq(self.db, seq, WITHOUT_BODY)) is not None:
+                reports.if_running(self.db, envelope)
+
     # Closing. A command that has sent something would otherwise leave it to wait for the next host.
 
     def _drain(self, _: m.Drain) -> None:
@@ -188,9 +218,11 @@ class Courier(BusActor):
         _Tick: _tick,
         _FromHub: _hear_hub,
         Posted: _posted,
+        Unreported: _time_turns,
+        _LookAtTurns: _look_at_turns,
         m.Lend: _lend,
         m.LookAtOutbox: _look,
         m.Drain: _drain,
         _Draining: _go_on_draining,
     }
-    writes: ClassVar[Handlers] = {_Write: _write, m.ForgetHome: _forget}
+    writes: ClassVar[Handlers] = {_Write: _write, _ReportRunning: _report_running, m.ForgetHome: _forget}

@@ -30,7 +30,7 @@ from peerbus.transport.errors import ProtocolError
 
 # Seconds.
 HELLO = 2.0  # between hellos to a home that is heard; a silent one gets one each `SILENCE`
-_LINGER = 0.01  # for which a confirmation, or a parcel that is not urgent, waits for a bundle to go with
+_LINGER = 0.01  # for which a confirmation waits for a bundle to go with
 _RECORD = 5.0  # between writes of a hello that says nothing new
 
 _CONFIRM_AT_ONCE = 128  # parcels; fewer stay in the outbox until the next tick, which spares each bundle that write
@@ -111,11 +111,8 @@ class Exchange:
         if channel is None:
             return
         channel.note_parcel(news.parcel)
-        if news.is_urgent:
-            self._due.add(news.home)
-            self._sender.request()
-        else:
-            self._linger(news.home)
+        self._due.add(news.home)
+        self._sender.request()
 
     def _send_due(self) -> None:
         due, self._due = self._due, set()

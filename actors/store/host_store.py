@@ -53,10 +53,13 @@ class Posted(NamedTuple):
 
     home: str
     parcel: Packed | None  # None if there are several
-    is_urgent: bool
 
 
-News = Handed | Reaped | Timed | Progressed | Posted
+class Unreported(NamedTuple):
+    """`Store.unreported` is no longer empty."""
+
+
+News = Handed | Reaped | Timed | Progressed | Posted | Unreported
 
 
 @dataclass(slots=True)
@@ -121,6 +124,7 @@ class Store(Database):
         self.waits_with_block: set[int] = set()  # this host's waits whose callers confirm after they have read
         self.untold: dict[int, int] = {}  # by wait of this host, the message that it took and has yet to hear of
         self.watched: Container[int] = ()  # the messages that somebody in this host watches
+        self.unreported: set[int] = set()  # mail from abroad that a turn has taken here, which its home is yet to hear
         self.ahead = 0.0  # seconds by which a test has moved this host's wall clock
         self._connection.create_scalar_function("now", lambda *_: self.now(), 0)
         # What the open transaction has done. The writer acts on these.

@@ -59,15 +59,15 @@ def check_room(db: Store, home: str) -> None:
         )
 
 
-def add(db: Store, home: str, parcel: Parcel, *, is_urgent: bool = True) -> int:
-    """Returns its number. One that is not urgent may wait a moment for company."""
+def add(db: Store, home: str, parcel: Parcel) -> int:
+    """Returns its number."""
     extent, packed = _extent(db, home), parcels.pack(parcel)
     mail = parcel.id if type(parcel) is parcels.Mail or type(parcel) is parcels.Withdrawal else None
     values = (home, extent.last + 1, extent.epoch, db.now(), extent.bytes_after, mail, packed)
     db.run("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?)", values)
     extent.last += 1
     extent.bytes_after += len(packed)
-    db.news.append(Posted(home, Packed(extent.last, extent.epoch, packed), is_urgent))
+    db.news.append(Posted(home, Packed(extent.last, extent.epoch, packed)))
     return extent.last
 
 
@@ -133,7 +133,7 @@ def renumber(db: Store, home: str, last: Postmark, ahead: list[Parcel]) -> None:
         bytes_before += len(content)
     homes.set_confirmed(db, home, last)
     del db.extents[home]
-    db.news.append(Posted(home, None, True))
+    db.news.append(Posted(home, None))
 
 
 def clear(db: Store, home: str) -> None:
