@@ -15,7 +15,7 @@ from typing import NamedTuple
 from peerbus.actors.domain.abroad import HomeRow
 from peerbus.actors.domain.parcels import Offer, Packed, Postmark, Probe
 from peerbus.actors.homes import frames
-from peerbus.actors.homes.frames import Bundle, Hello
+from peerbus.actors.homes.frames import MAX_DIRECT, Bundle, Hello
 from peerbus.actors.homes.hub_client import HubClient
 from peerbus.actors.store import homes, outbox
 from peerbus.actors.store.homes import SILENCE
@@ -24,8 +24,7 @@ from peerbus.supervision.runtime import Runtime
 
 _PARCELS, _BYTES = 64, 256 << 10  # of a bundle, which the other home commits in one pass
 _IN_FLIGHT = 8  # bundles that the hub has yet to say it has taken
-MAX_DIRECT = 64  # bundles that the other home has yet to confirm
-_DIRECT_PATIENCE = 1.0  # seconds for that
+_DIRECT_PATIENCE = 1.0  # seconds for the other home to confirm a direct bundle
 _REFUSED_PAUSE = 1.0  # seconds
 _PATIENCE = (3.0, 30.0)  # seconds without progress until a hello brings a resend: doubling, within these bounds
 
@@ -145,8 +144,9 @@ class Channel:
             if was_full:
                 self.send_parcels()
         elif received == self._sent and self.is_heard and not (self._is_direct or self._is_closing):
+            # It has all that was sent. So a direct bundle overtakes nothing, and what the hub has yet to say is moot.
             self.stored = received
-            self._go_back()  # the stream has nothing that a direct bundle could overtake, so its answers are moot
+            self._go_back()
             self._is_direct, self.trouble = True, None
             self.send_parcels()
 

@@ -194,12 +194,17 @@ class Exchange:
         self.look()
 
     def _hear_payload(self, heard: Heard) -> None:
+        ration = self._rations[heard.home]
         try:
-            if heard.topic != "hello":
+            if heard.topic == "mail":
                 self._write(self._commit_bundle, heard, frames.to_bundle(heard.payload))
-            elif self._rations[heard.home].admits(heard.payload, self._runtime.now()):
+            elif heard.topic == "direct" and ration.has_room_for_bundle:
+                bundle = frames.to_bundle(heard.payload)
+                ration.add_bundle(heard.payload)
+                self._write(self._commit_bundle, heard, bundle)
+            elif heard.topic == "hello" and ration.admits_hello(heard.payload, self._runtime.now()):
                 hello = frames.to_hello(heard.payload)
-                self._rations[heard.home].charge(hello)
+                ration.charge(hello)
                 self._write(self._commit_hello, heard.home, hello)
         except ProtocolError as error:
             self._hub.ack(heard)
@@ -207,6 +212,8 @@ class Exchange:
                 channel.trouble = f"what it sends cannot be read: {error}"
 
     def _bundle_committed(self, channel: Channel, heard: Heard, bundle: Bundle, received: Postmark | None) -> None:
+        if heard.topic == "direct":
+            self._rations[heard.home].remove_bundle(heard.payload)
         self._hub.ack(heard)
         channel.received = received or channel.received
         channel.has_gap |= received is None

@@ -18,6 +18,7 @@ T = TypeVar("T", bound=tuple[Any, ...])
 
 VERSION = 1
 MAX_PARCELS = 1000  # in a bundle
+MAX_DIRECT = 64  # direct bundles that a home sends before one of them is confirmed
 MAX_OFFERS = 1000
 MAX_PROBES = 1000
 MAX_SENDERS = 10  # patterns in an offer
@@ -29,7 +30,7 @@ _SAFE_TO_UNPACK = 16 << 10  # bytes of data, which make about 1 MiB of objects; 
 
 
 class Bundle(NamedTuple):
-    """Parcels in a row. It goes into the receiver's stream."""
+    """Parcels in a row. It goes to the receiver directly, or into its stream."""
 
     sent_at: float
     received: Postmark  # the last of the receiver's parcels that the sender has committed

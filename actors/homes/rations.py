@@ -1,11 +1,12 @@
-"""How many of one home's hellos are heard. The hub holds mail back until it is taken, but nothing slows hellos.
+"""How much is heard of what one home sends past the stream. The hub slows down only what it stores.
 
 A hello that is dropped does no harm, since the next says it all again. An honest home uses a quarter of its ration.
+A direct bundle that is dropped comes again through the stream.
 """
 
 import math
 
-from peerbus.actors.homes.frames import Hello
+from peerbus.actors.homes.frames import MAX_DIRECT, Hello
 
 _SECOND = 1000.0  # what a home's hellos may cost in one second
 _EACH = 2.0
@@ -13,13 +14,17 @@ _BYTE = 1 / 512
 _OFFERS = 50.0  # they may be written to the store, and answered with ours
 _PROBE = 0.25
 
+# Of the direct bundles that wait for a pass. An honest home sends half as many before it waits for a confirmation.
+_WAITING_BUNDLES, _WAITING_BYTES = 2 * MAX_DIRECT, 32 << 20
+
 
 class Ration:
     def __init__(self) -> None:
         self._began = -math.inf
         self._spent = 0.0
+        self._bundles = self._bytes = 0
 
-    def admits(self, payload: bytes, now: float) -> bool:
+    def admits_hello(self, payload: bytes, now: float) -> bool:
         """Before it is unpacked. However large, the first of a second is admitted."""
         if now - self._began >= 1:
             self._began, self._spent = now, 0
@@ -30,3 +35,15 @@ class Ration:
 
     def charge(self, hello: Hello) -> None:
         self._spent += _OFFERS * (hello.offers is not None) + _PROBE * len(hello.probes)
+
+    @property
+    def has_room_for_bundle(self) -> bool:
+        return self._bundles < _WAITING_BUNDLES and self._bytes < _WAITING_BYTES
+
+    def add_bundle(self, payload: bytes) -> None:
+        self._bundles += 1
+        self._bytes += len(payload)
+
+    def remove_bundle(self, payload: bytes) -> None:
+        self._bundles -= 1
+        self._bytes -= len(payload)

@@ -1,7 +1,7 @@
 """Work between homes, through a hub."""
 
 from bench.model import Case, Loop, Row, Target, Unit
-from bench.rows.cases import LOOPS, NATS, both_loops, jetstream, program
+from bench.rows.cases import LOOPS, NATS, NONE, both_loops, jetstream, program
 from bench.stats import P999_SAMPLES
 from bench.steps import SENDERS
 
@@ -9,6 +9,11 @@ from bench.steps import SENDERS
 def linked(loop: Loop, step: str, unit: Unit, pairs: int) -> Case:
     across = program("scenarios.linked", loop, loop=loop, pairs=pairs)
     return Case(f"peerbus, {loop}", across, step, unit=unit, needs=NATS)
+
+
+def through_hub(name: str, *, stores: bool) -> Case:
+    bare = program("peers.nats_hub", "asyncio", stores=stores)
+    return Case(name, bare, "ask", "process" if stores else NONE, needs=NATS)
 
 
 ROWS = [
@@ -19,6 +24,8 @@ ROWS = [
             *(linked(loop, "ask", "seconds", pairs=1) for loop in LOOPS),
             jetstream("JetStream", "jetstream", "ask", "seconds"),
             jetstream("JetStream, TLS", "jetstream", "ask", "seconds", tls=True),
+            through_hub("JetStream, through a hub", stores=True),
+            through_hub("NATS, through a hub", stores=False),
         ],
         both_loops("<=", 2, ["JetStream", "JetStream, TLS"]),
         weight=4,

@@ -3,6 +3,7 @@
 import asyncio
 import time
 import tracemalloc
+from typing import get_args
 
 import msgpack
 import pytest
@@ -12,7 +13,7 @@ from peerbus import Allow
 from peerbus.actors.domain import ids, nesting, parcels
 from peerbus.actors.domain.parcels import Inquiry, Mail, Offer, Postmark, Probe, Renumbered, Report
 from peerbus.actors.homes import exchange, frames, parts
-from peerbus.actors.homes.hub_events import Heard
+from peerbus.actors.homes.hub_events import Heard, Topic
 from peerbus.actors.store import homes, mirror, outbox
 from tests.homes.rig import PATIENCE
 from tests.homes.scripted import scripted
@@ -76,7 +77,7 @@ async def test_rubbish_from_one_home_stops_no_other(hub):
         await eventually(lambda: linked(a, "b").is_heard)
         payloads = [b"\xc1", b"\x91\x02", b"\xdd\xff\xff\xff\xff" * 200, b"\x91" * 5000, bytes(1_200_000)]
         rubbish = [b"", b"x", bytes(1_000_000), *(part for payload in payloads for part in parts.cut(payload))]
-        await publish_as_c(hub, *((f"pb.{topic}.a.c", each) for topic in ("mail", "hello") for each in rubbish))
+        await publish_as_c(hub, *((f"pb.{topic}.a.c", each) for topic in get_args(Topic) for each in rubbish))
         assert (await bob.ask("shout@a", "still there?")).text == "STILL THERE?"
         await eventually(lambda: any("cannot be read" in (row.trouble or "") for row in homes.everyone(a._bus.db)))
         assert not any(child.restarts for child in a.tree())
@@ -135,7 +136,7 @@ async def test_a_flood_of_hellos_is_dropped_and_other_homes_are_still_heard(home
 async def test_a_home_that_confirms_nothing_cannot_make_the_outbox_grow_for_ever(home, monkeypatch):
     monkeypatch.setattr(outbox, "MAX_PARCELS", 10)
     monkeypatch.setattr(exchange, "HELLO", 0)  # as if it had all the time in the world
-    monkeypatch.setattr(exchange.Ration, "admits", lambda *_: True)
+    monkeypatch.setattr(exchange.Ration, "admits_hello", lambda *_: True)
     async with scripted(home, allow=[Allow("ann", "*@c")]) as hub:
         ann, db = await hub.host.session("ann"), hub.host._bus.db
         sent = await ann.send("x@c", "open")
@@ -173,7 +174,7 @@ async def test_a_home_cannot_fail_an_ask_to_another_by_guessing_its_id(home):
 
 
 async def test_a_home_cannot_make_the_host_remember_any_number_of_pools(home, monkeypatch):
-    monkeypatch.setattr(exchange.Ration, "admits", lambda *_: True)
+    monkeypatch.setattr(exchange.Ration, "admits_hello", lambda *_: True)
     async with scripted(home) as hub:
         for round in range(3):
             await hub.say_hello("c", offers=[Offer(f"p{round}-{n}", None, "idle", ["*"], 1) for n in range(1000)])

@@ -30,7 +30,7 @@ async def test_a_hub_that_loses_repeats_and_reorders(hub, monkeypatch):
     publish, held, count = hub_client.HubClient.publish, {}, iter(range(10**6))
 
     def unreliably(self, topic, home, payload, token=None):
-        fate = next(count) % 7 if topic == "mail" else None
+        fate = next(count) % 7 if topic != "hello" else None
         if fate == 1:
             held[self] = payload
         for each in [b""] if fate in (1, 3) else [payload, held.get(self, b"")] if fate == 5 else [payload]:

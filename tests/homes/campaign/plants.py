@@ -10,48 +10,48 @@ plant = PLANTS.plant
 
 
 @plant("lost", outbox, "add", every=7)
-def accept_without_a_parcel(real, db, home, parcel, **manner):
-    return 0 if type(parcel) is Mail else real(db, home, parcel, **manner)
+def accept_without_a_parcel(real, db, home, parcel):
+    return 0 if type(parcel) is Mail else real(db, home, parcel)
 
 
 @plant("never answered", outbox, "add", every=7)
-def keep_an_answer_at_home(real, db, home, parcel, **manner):
-    return 0 if type(parcel) is Report and parcel.status else real(db, home, parcel, **manner)
+def keep_an_answer_at_home(real, db, home, parcel):
+    return 0 if type(parcel) is Report and parcel.status else real(db, home, parcel)
 
 
 @plant("doubled", outbox, "add", every=7)
-def send_again_under_a_new_id(real, db, home, parcel, **manner):
+def send_again_under_a_new_id(real, db, home, parcel):
     if type(parcel) is Mail:
         real(db, home, parcel._replace(id=parcel.id + 2))
-    return real(db, home, parcel, **manner)
+    return real(db, home, parcel)
 
 
 _HELD = {}  # by home, sender and target
 
 
 @plant("reordered", outbox, "add")
-def send_a_message_after_the_next(real, db, home, parcel, **manner):
+def send_a_message_after_the_next(real, db, home, parcel):
     if type(parcel) is not Mail:
-        return real(db, home, parcel, **manner)
+        return real(db, home, parcel)
     pair = home, parcel.sender, parcel.target
     if pair not in _HELD and parcel.kind == "message":
         _HELD[pair] = parcel
         return 0
-    number = real(db, home, parcel, **manner)
+    number = real(db, home, parcel)
     if pair in _HELD:
         real(db, home, _HELD.pop(pair))
     return number
 
 
 @plant("wrong answer", outbox, "add", every=7)
-def answer_with_other_text(real, db, home, parcel, **manner):
-    return real(db, home, parcel._replace(text="other") if type(parcel) is Report else parcel, **manner)
+def answer_with_other_text(real, db, home, parcel):
+    return real(db, home, parcel._replace(text="other") if type(parcel) is Report else parcel)
 
 
 @plant("wrong receipt", outbox, "add")
-def read_expiry_by_the_wrong_clock(real, db, home, parcel, **manner):
+def read_expiry_by_the_wrong_clock(real, db, home, parcel):
     has_expiry = type(parcel) is Mail and parcel.expires_at
-    return real(db, home, parcel._replace(expires_at=parcel.expires_at - 3600) if has_expiry else parcel, **manner)
+    return real(db, home, parcel._replace(expires_at=parcel.expires_at - 3600) if has_expiry else parcel)
 
 
 @plant("no consent", grants, "covers")
