@@ -337,7 +337,7 @@ class Tree:
             await self._flush()
             await self.root.aclose()
             self.writer.close()
-            await self.writer.wait_synced()
+            await self.writer.syncer.close()
             try:
                 await membership.leave(self.db, self._waiters.unconfirmed, _LAST_WRITES)
             except BusError as error:

@@ -71,8 +71,6 @@ class Waiters:
         self._runtime = writer.runtime
         self._limiter = limiter
         self._taken_log = taken_log
-        if taken_log is not None:
-            writer.syncs.append(taken_log.sync)
         self.open: dict[int, Waiter] = {}
         writer.db.open_waits = self.open.keys()
         self.unconfirmed: list[WaitRow] = []  # asks that are in the log of taken answers, and not yet in the store
@@ -138,7 +136,7 @@ class Waiters:
             waiter.taken = envelope.seq
             self.finish(waiter).set(envelope.as_answer())
 
-    def deliver_reserved(self, id: int, seq: int, answer: Answer) -> None:
+    def deliver_reserved(self, id: int, seq: int, answer: Answer, *, is_synced: bool) -> None:
         """Another host has reserved an answer for an ask. If that has ended, forgetting it gives the answer back."""
         waiter = self.open.get(id)
         if waiter is None:
@@ -150,7 +148,8 @@ class Waiters:
                 self.unconfirmed.append(waiter.row)
                 if len(self.unconfirmed) == 1:
                     self._confirm_soon()
-                self._writer.after_sync(self.finish(waiter).set, answer)
+                files = [self._taken_log.sync] if is_synced else [self._writer.db.sync, self._taken_log.sync]
+                self._writer.after_sync(files, self.finish(waiter).set, answer)
                 return
         self.coordinator.tell(m.Collect(id))  # without the log, a commit must record the take before the ask returns
 

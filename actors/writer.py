@@ -10,15 +10,14 @@ from __future__ import annotations
 import logging
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import outcome
-import trio
-
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.effects import Effect, run_effects
 from peerbus.actors.store import database
 from peerbus.actors.store.host_store import News, Store
+from peerbus.actors.syncer import Sync, Syncer
 from peerbus.supervision import ActorRef, Reply
 from peerbus.supervision.batcher import Batcher
 from peerbus.supervision.runtime import Runtime
@@ -35,8 +34,6 @@ _BUSY_PAUSES = (0.001, 0.02)  # between tries at the lock: half the wait so far,
 _FAILED_PAUSE = 1.0  # seconds until work that nobody waits for is tried again; a full disk is not freed sooner
 
 _STORE_ERRORS = (BusError, OSError, *database.Failure)  # an OSError is a moment without descriptors, for instance
-
-Effect = tuple[Callable[..., object], tuple[Any, ...]]
 
 
 def store_busy() -> BusError:
@@ -91,13 +88,12 @@ class Writer:
         self._undo: list[Effect] = []
         self._current: Input | None = None  # while its reply is the writer's to give
         self._culprit: ActorRef | None = None
-        self._unsynced: list[Effect] = []  # of committed passes that wait for a sync
-        self._syncing = self._closed = False
-        self.syncs: list[Callable[[], object]] = []  # of other files that belong with the store
+        self._closed = False
+        self.syncer = Syncer(runtime, lambda: not (self._inputs or db.guard.is_checkpointing()))
 
     @property
     def is_idle(self) -> bool:
-        return not (self._inputs or self._syncing or self._unsynced)
+        return not (self._inputs or self.syncer.is_busy)
 
     def submit(self, actor: ActorRef, message: object, reply: Reply[Any] | None = None) -> None:
         """Have `actor` handle a message in a pass. On the loop's thread only."""
@@ -114,11 +110,6 @@ class Writer:
         while self._inputs:
             waiting = self._inputs.popleft()
             waiting.actor.tell(waiting.message, waiting.reply)
-
-    async def wait_synced(self) -> None:
-        """After `close`. However slow the disk is: a sync that outlasted the host would never answer its callers."""
-        while self._syncing or self._unsynced:
-            await trio.sleep(_BUSY_PAUSES[0])
 
     # For handlers, during a pass.
 
@@ -176,6 +167,8 @@ class Writer:
             batch = [inputs.popleft()]
             try:
                 self._handle_all(batch, alone=alone)
+                if self._always_syncs or db.wants_sync:
+                    db.make_room_for_syncs()
                 db.commit()
             except BaseException as error:
                 self._roll_back(batch, followed, error)
@@ -232,52 +225,20 @@ class Writer:
     def _committed(self) -> None:
         effects, self._effects = self._effects, []
         self._undo.clear()
-        if self._syncing or self._always_syncs or self.db.wants_sync:  # behind a sync, too, effects keep their order
+        if self._always_syncs or self.db.wants_sync:
             self.db.wants_sync = False
-            self._unsynced += effects
-            self._sync()
+            self.syncer.add([self.db.sync], effects)
+        elif self.syncer.is_busy:  # behind a sync, too, effects keep their order
+            self.syncer.add([], effects)
         else:
-            _run_effects(effects)
+            run_effects(effects)
 
-    # Syncing, for durability "power".
-
-    def after_sync(self, effect: Callable[..., object], *args: Any) -> None:
-        """For what was written outside a pass: do this once that is as durable as a commit."""
-        if not self._always_syncs:
+    def after_sync(self, files: Iterable[Sync], effect: Callable[..., object], *args: Any) -> None:
+        """For what was written outside a pass: do this once those files are as durable as a commit."""
+        if self._always_syncs:
+            self.syncer.add(files, [(effect, args)])
+        else:
             effect(*args)
-            return
-        if not self._unsynced:
-            self.runtime.post(self._sync)
-        self._unsynced.append((effect, args))
-
-    def _sync(self) -> None:
-        """On a thread, and for all passes that were committed during the last sync."""
-        if self._unsynced and not self._syncing:
-            effects, self._unsynced, self._syncing = self._unsynced, [], True
-            self._start_sync(effects)
-
-    def _start_sync(self, effects: list[Effect]) -> None:
-        def report(result: outcome.Outcome[None]) -> None:
-            self.runtime.post(self._synced, effects, result.error if isinstance(result, outcome.Error) else None)
-
-        try:  # not `to_thread`, which takes several loop iterations, and waits for the application's threads
-            trio.lowlevel.start_thread_soon(self._sync_files, report, name="peerbus sync")
-        except RuntimeError as error:
-            self._synced(effects, error)
-
-    def _sync_files(self) -> None:
-        self.db.sync()
-        for sync in self.syncs:
-            sync()
-
-    def _synced(self, effects: list[Effect], error: BaseException | None) -> None:
-        if error is not None and not self._closed:  # the mail is committed, so an error would be as false as "sent"
-            log.error("the store could not be synced, so its callers wait: %s", error)
-            self.runtime.later(_FAILED_PAUSE, lambda: self._start_sync(effects))
-            return
-        self._syncing = False
-        self._sync()
-        _run_effects(effects)
 
     # When it goes wrong.
 
@@ -289,7 +250,7 @@ class Writer:
             self.db.start_afresh(followed)
             self._effects.clear()
             undo, self._undo = self._undo, []
-            _run_effects(undo[::-1])
+            run_effects(undo[::-1])
         if self._alone and not isinstance(error, KeyboardInterrupt):
             self._alone -= 1
             self._fail(batch[0], error)
@@ -339,11 +300,3 @@ class Writer:
     def _try_again(self) -> None:
         self.is_blocked = False
         self._pass()
-
-
-def _run_effects(effects: list[Effect]) -> None:
-    for effect, args in effects:
-        try:
-            effect(*args)
-        except Exception:  # the rest must still happen
-            log.exception("an effect of a commit raised")

@@ -57,6 +57,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         "turn": _INT_OR_NONE,
         "reason": _TEXT_OR_NONE,
         "data": _BYTES_OR_NONE,
+        "synced": bool,
     },
     "release": {"id": int, "session": str},
     "released": {"id": int},
@@ -96,21 +97,22 @@ def to_post(frame: Frame) -> Post:
     return post
 
 
-def from_answer(ask: int, envelope: Envelope) -> Frame:
+def from_answer(ask: int, envelope: Envelope, *, is_synced: bool) -> Frame:
     e, text = envelope, envelope.body if envelope.status == "answered" else None
-    return ["answer", ask, e.seq, e.status, e.sender_id, text, e.answered_in, e.reason_for_asker(), e.data]
+    return ["answer", ask, e.seq, e.status, e.sender_id, text, e.answered_in, e.reason_for_asker(), e.data, is_synced]
 
 
-def to_answer(frame: Frame) -> tuple[int, int, Answer]:
-    """The ask's id, the answer's seq, and what the ask returns."""
-    _, ask, seq, status, sender, text, turn, reason, packed = frame
+def to_answer(frame: Frame) -> tuple[int, int, Answer, bool]:
+    """The ask's id, the answer's seq, what the ask returns, and whether the answer's commit is synced."""
+    _, ask, seq, status, sender, text, turn, reason, packed, is_synced = frame
     if status not in _STATUSES or not 0 < seq < 2**63:
         raise ProtocolError("an answer that no host can give")
     id = ids.show(ask)
     try:
-        return ask, seq, Answer(status, id, id, sender, text, turn, reason, None, packed and data.unpack(packed))
+        answer = Answer(status, id, id, sender, text, turn, reason, None, packed and data.unpack(packed))
     except BusError:
         raise ProtocolError("an answer whose data is not msgpack") from None
+    return ask, seq, answer, is_synced
 
 
 _STATUSES = get_args(AskStatus)

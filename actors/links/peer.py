@@ -206,8 +206,8 @@ class PeerLink(BusActor):
             reply.fail(BusError(*fields))
 
     def _hear_answer(self, frame: Frame) -> None:
-        ask, seq, answer = frames.to_answer(frame)
-        self._to.waiters.deliver_reserved(ask, seq, answer)
+        ask, seq, answer, is_synced = frames.to_answer(frame)
+        self._to.waiters.deliver_reserved(ask, seq, answer, is_synced=is_synced)
         if ask in self._posts:  # the answer stands for the receipt
             (self._done(ask)[1] or Reply()).set(Committed(ask, answer.sender, "remote"))
 
@@ -218,7 +218,7 @@ class PeerLink(BusActor):
         wait, envelope = message.handed
         if envelope is not None and wait.id == wait.question:
             self._receipts.pop(wait.id, None)
-            self._send(frames.from_answer(wait.id, envelope))
+            self._send(frames.from_answer(wait.id, envelope, is_synced=self.host.settings.durability == "power"))
         else:
             self._send(["collect", wait.id])
 

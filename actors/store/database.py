@@ -33,6 +33,8 @@ _COMMIT_PATIENCE = 0.0001  # outlasts a small commit; longer, and many hosts tak
 _CHECKPOINT_PATIENCE = 0.003  # outlasts a checkpoint's last step
 _READ_PATIENCE = 2.0  # seconds; a read waits only for a commit's last step, a checkpoint, or a rebuilt index
 _READ_PAUSE = 0.0002
+_LOG_ROOM = 256 << 10  # bytes by which the log's file grows at once, where commits are synced
+_LOG_FRAME = connecting.PAGE + 24  # bytes of a page in the log
 
 
 def exists(home: str) -> bool:
@@ -111,7 +113,7 @@ class Database:
                 self._make_tables()
             self.version = schema.VERSION
         if path != MEMORY:
-            self._log = os.open(path + files.LOG, os.O_RDWR)
+            self._log = os.open(path + files.LOG, os.O_RDWR | getattr(os, "O_BINARY", 0))
             cleanup.callback(self._close_log)
             cleanup.callback(self._empty_log_if_last)
             self._checkpointer = checkpoints.Checkpointer(
@@ -266,7 +268,7 @@ class Database:
             self._whereabouts.verify()
 
     def sync(self) -> None:
-        """Make every commit so far, by any host, survive a power cut. It blocks, so call it on a thread.
+        """Make every commit so far, by any host, survive a power cut. It blocks.
 
         What is no longer in the log was synced by the checkpoint that took it out.
         """
@@ -277,6 +279,17 @@ class Database:
                 files.sync(self._log)
             except OSError as error:
                 raise failed(error) from None
+
+    def make_room_for_syncs(self) -> None:
+        """Keep the log's file longer than the log. Call it inside a write transaction, so that nobody else appends.
+
+        Syncing a file that has grown takes more than twice as long, since the file system must record its new size.
+        SQLite ignores whatever follows the last valid page.
+        """
+        if self._log is not None:
+            with contextlib.suppress(OSError):  # a commit that finds the disk full says so
+                if os.lseek(self._log, 0, os.SEEK_END) < self._checkpointer.pages * _LOG_FRAME + _LOG_ROOM // 4:
+                    os.write(self._log, bytes(_LOG_ROOM))
 
     def _empty_log(self) -> None:
         """As far as that goes without waiting. What stays in the log is safe there."""

@@ -35,17 +35,15 @@ class TakenLog:
         private_dir(os.path.dirname(path))
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
         self._folders = [os.path.dirname(path), home]  # whose names are not yet known to be on the disk
-        self._is_written = False
         self._syncing = threading.Lock()
 
     def add(self, ask: int) -> None:
         os.write(self._file, _ID.pack(ask))
-        self._is_written = True
 
     def sync(self) -> None:
-        """It blocks, so call it on a thread."""
+        """It blocks, and may be called on another thread."""
         with self._syncing:
-            if self._is_written and self._file >= 0:
+            if self._file >= 0:
                 while self._folders:
                     sync_folder(self._folders[-1])
                     self._folders.pop()

@@ -5,7 +5,7 @@ import threading
 import pytest
 import trio
 
-from peerbus.actors import protocol, tree
+from peerbus.actors import protocol, syncer, tree
 from peerbus.actors import protocol as m
 from peerbus.actors.store import admission
 from peerbus.actors.store.sqlite import files
@@ -151,6 +151,7 @@ def disk(monkeypatch):
             sync(descriptor)
 
     monkeypatch.setattr(files, "sync", slow_sync)
+    monkeypatch.setattr(syncer, "_QUICK", 0)  # it is a slow disk, whose syncs all run on a thread
     return lock
 
 

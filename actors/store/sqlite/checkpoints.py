@@ -42,9 +42,11 @@ class Checkpointer:
         self._verify = verify
         self._thread: threading.Thread | None = None
         self._tried_at = 0  # the log's length then
+        self.pages = 0  # in the log after this connection's last commit
 
     def after_commit(self, connection: object, name: str, pages: int) -> int:
         """SQLite's WAL hook. Setting one turns off its own checkpoints, which run inside a commit."""
+        self.pages = pages
         if pages < PAGES:
             self._tried_at = 0
         elif abs(pages - self._tried_at) >= _RETRY_PAGES and not (self._thread and self._thread.is_alive()):

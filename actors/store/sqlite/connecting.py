@@ -11,8 +11,8 @@ from peerbus.actors.domain.errors import BusError
 from peerbus.actors.store import schema
 from peerbus.actors.store.sqlite import checkpoints
 
-_PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
-_LOG_BYTES = 2 * checkpoints.PAGES * _PAGE  # a log that a reader made grow is cut back to this
+PAGE = 2048  # a commit writes a handful of whole pages, so small ones halve its cost
+_LOG_BYTES = 2 * checkpoints.PAGES * PAGE  # a log that a reader made grow is cut back to this
 _SPIN = 8  # tries at one of SQLite's own locks, about 0.5 ms in all
 
 # A commit is not synced. A checkpoint is, in full: otherwise a power cut could damage the store.
@@ -68,6 +68,6 @@ def start_log(path: str) -> None:
     """Switch to WAL mode. That needs the file to itself, which a guard would not allow, so it connects without one."""
     with contextlib.closing(connect(path)) as connection:
         version(connection, path)
-        ((mode,),) = connection.execute(f"PRAGMA page_size = {_PAGE}; PRAGMA journal_mode = WAL").fetchall()
+        ((mode,),) = connection.execute(f"PRAGMA page_size = {PAGE}; PRAGMA journal_mode = WAL").fetchall()
     if mode != "wal":
         raise BusError("store-failed", f"{path} cannot have a log there; use a home on a local disk")

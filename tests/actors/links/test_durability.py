@@ -78,3 +78,20 @@ def test_with_power_a_repeated_key_returns_only_after_its_first_message_is_synce
     assert not sending.done()
     there.run(tricks.let_syncs_end)
     assert sending.result().message_id == first.message_id
+
+
+@pytest.mark.parametrize("answerer", [POWER, {}], ids=["with power", "without"])
+def test_an_asker_with_power_syncs_an_answer_unless_its_host_has(start, answerer):
+    here, there = start(POWER, answerer)
+    a, box = here.session("a"), there.session("box")
+    a.send("box", "opens the link")
+    box.wait()
+    asking = a.begin_ask("box", "well?")
+    box.wait()
+    a.send("box", "behind the question's receipt")
+    here.run(tricks.hold_syncs)
+    box.reply("yes")
+    until(lambda: syncs(here) or asking.done())
+    assert asking.done() == (answerer == POWER)
+    here.run(tricks.let_syncs_end)
+    assert asking.result().text == "yes"

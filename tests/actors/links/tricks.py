@@ -1,5 +1,6 @@
 """What tests run inside a host's process, with `Host.run`."""
 
+import math
 import os
 import resource
 import select
@@ -10,7 +11,7 @@ import warnings
 import anyio
 import psutil
 
-from peerbus.actors import writer
+from peerbus.actors import syncer, writer
 from peerbus.actors.store import admission
 from tests.actors.links.puppet import Syncing
 
@@ -54,6 +55,7 @@ def hold_syncs(puppet):
         sync()
 
     db.sync = sync_when_let
+    syncer._PROOF = math.inf  # it is a slow disk, whose syncs all run on a thread
 
 
 def let_syncs_end(puppet):
