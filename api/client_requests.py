@@ -15,7 +15,7 @@ from datetime import datetime
 from typing import Any
 
 from peerbus.actors import protocol as m
-from peerbus.actors.domain import checks, ids
+from peerbus.actors.domain import checks, ids, settings
 from peerbus.actors.domain.errors import BusError, shown, suggestion
 from peerbus.actors.domain.json_data import from_json
 from peerbus.actors.domain.records import Restart
@@ -36,6 +36,7 @@ _NONE = type(None)
 _ACTING = {"as": (str, _NONE), "shell": (list, _NONE), "deadline": (float, _NONE)}
 # A client goes by the config file. So a host that was given one of these as a keyword does not relay an ask.
 _WAIT_SETTINGS = {"wait_timeout", "ask_busy_timeout", "max_wait"}
+_REPLY_SETTINGS = ("durability", "max_answer_bytes")
 _MAX_RELAYED_ROWS = 2000  # of a roster: more would stall the application's loop, and might not fit a frame
 
 
@@ -104,16 +105,16 @@ async def _acting(bus: Tree, request: Request) -> Session:
     # A host that wakes from a suspension must not act on what its client has settled elsewhere since.
     if request.get("deadline") is not None and time.monotonic() >= request["deadline"]:
         raise BusError("moved", "its client has stopped waiting")
-    return session._with(durable=_is_durable(bus))
+    return session._with(durable=_configured(bus, "durability") == "power")
 
 
-def _is_durable(bus: Tree) -> bool:
+def _configured(bus: Tree, setting: str) -> object:
     """A client goes by the config file as it is now, whatever this host was started with."""
     try:
         config = bus.config.read()
     except BusError:  # a broken edit leaves the last good file in force
         config = bus.config.config
-    return config.settings.get("durability") == "power"
+    return config.settings.get(setting, settings.FIELDS[setting].default)
 
 
 def reported(result: ToolResult) -> dict[str, Any]:
@@ -164,6 +165,9 @@ async def _send(bus: Tree, request: Request) -> dict[str, Any]:
 
 
 async def _reply(bus: Tree, request: Request) -> dict[str, Any]:
+    is_relayed = request.get("deadline") is not None
+    if is_relayed and any(getattr(bus.settings, name) != _configured(bus, name) for name in _REPLY_SETTINGS):
+        raise BusError("moved", "this host does not keep an answer as the config file says")
     session = await _acting(bus, request)
     replied = await session.reply(request["text"], data=from_json(request.get("data")), ask_id=request.get("askId"))
     return reported(await replied_result(session, replied))

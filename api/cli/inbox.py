@@ -106,7 +106,16 @@ def run_reply(args: Namespace) -> int:
     """A mailbox takes a question with `peerbus wait`. In an agent's shell, this answers the question
     that started the turn.
     """
-    # A reply has no key, so it could not be repeated after a relay had died.
     text, data = options.content(args)
-    result = acting.run_here(args, acting.request(args, "reply", text=text, data=data, askId=args.ask_id))
+    request = acting.request(args, "reply", text=text, data=data, askId=args.ask_id)
+    try:
+        result = relay.through_any(args.home, request)
+    except relay.Unrelayed as failure:
+        if failure.had_for:  # it has no key, and a second try could answer the next question
+            output.note(
+                "A host went away with the answer, and may have stored it. "
+                "Repeat the command with --ask-id: a question keeps only its first answer."
+            )
+            return output.REFUSED
+        result = acting.run_here(args, request)
     return output.report(args, result["data"], result["text"])

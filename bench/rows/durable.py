@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bench.model import Case, Program, Row, Unit
-from bench.rows.cases import LOOPS, both_loops, pairs, program
+from bench.rows.cases import LOOPS, NONE, both_loops, pairs, program
 from bench.stats import P999_SAMPLES
 
 NEEDS = {
@@ -62,7 +62,10 @@ ROWS = [
     Row(
         "durable-memory",
         "Memory of all processes, after 1,024 asks from 64 pairs",
-        cases(FOR_MANY_ASKS, "memory", "bytes", linux_only=True),
+        [
+            *cases(FOR_MANY_ASKS, "memory", "bytes", linux_only=True),
+            Case("our packages alone", program("peers.bare_packages"), "memory", NONE, "bytes", linux_only=True),
+        ],
         both_loops("<=", 0.5, PEERS, goal=0.1),
         weight=0,  # one reading in each round
         alone=True,

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from peerbus.cli import acting, relay
+from peerbus.cli.main import main
 from tests.api.cli.support import PATIENCE
 from tests.polling import until
 
@@ -200,6 +202,36 @@ def test_a_wait_whose_host_dies_while_it_prints_says_so_and_the_message_stays(cl
     out, err = cli.finish(waiting, 1)
     assert out == text and "may still be in the inbox" in err
     assert cli("wait", "--timeout", "0") == text
+
+
+def test_a_reply_goes_through_a_running_host_only_if_that_has_the_files_limit(cli, server, monkeypatch):
+    cli("new", "desk")
+    for question in ("first?", "second?"):
+        cli("ask", "desk", question, "--timeout", "0", code=3)
+    cli("wait", "--as", "desk")
+    with monkeypatch.context() as without_a_host_of_its_own:
+        without_a_host_of_its_own.delattr(acting, "run_here")
+        assert main(["reply", "longer than four", "--as", "desk", "--home", str(cli.home)]) == 0
+    cli("wait", "--as", "desk")
+    cli.configure("max_answer_bytes = 4")
+    assert cli.refusal("reply", "longer than four", "--as", "desk") == "message-too-large"
+    cli("reply", "yes", "--as", "desk")
+    assert [cli("wait"), cli("wait")] == ["longer than four", "yes"]
+
+
+def test_a_reply_whose_host_goes_away_is_not_repeated(cli, monkeypatch, capfd):
+    def go_away(home, request):
+        raise relay.Unrelayed(had_for=0.1)
+
+    cli.configure()
+    cli("new", "desk")
+    cli("ask", "desk", "well?", "--timeout", "0", code=3)
+    ask_id = cli.json("wait", "--as", "desk")["askId"]
+    monkeypatch.setattr(relay, "through_any", go_away)
+    assert main(["reply", "lost", "--as", "desk", "--home", str(cli.home)]) == 1
+    assert "may have stored it" in capfd.readouterr().err
+    cli("reply", "yes", "--as", "desk", "--ask-id", ask_id)
+    assert cli("wait") == "yes"
 
 
 def test_a_wait_takes_a_message_once_and_waits_in_a_host_of_its_own(cli, server):
