@@ -89,6 +89,7 @@ class Writer:
         self._current: Input | None = None  # while its reply is the writer's to give
         self._culprit: ActorRef | None = None
         self._closed = False
+        self._rows_written = 0  # at the last pass that was synced
         self.syncer = Syncer(runtime, lambda: not (self._inputs or db.guard.is_checkpointing()))
 
     @property
@@ -227,16 +228,17 @@ class Writer:
         self._undo.clear()
         if self._always_syncs or self.db.wants_sync:
             self.db.wants_sync = False
-            self.syncer.add([self.db.sync], effects)
+            before, self._rows_written = self._rows_written, self.db.rows_written()
+            self.syncer.add([self.db.sync], effects, has_written=self._rows_written != before)
         elif self.syncer.is_busy:  # behind a sync, too, effects keep their order
-            self.syncer.add([], effects)
+            self.syncer.add([], effects, has_written=False)
         else:
             run_effects(effects)
 
     def after_sync(self, files: Iterable[Sync], effect: Callable[..., object], *args: Any) -> None:
         """For what was written outside a pass: do this once those files are as durable as a commit."""
         if self._always_syncs:
-            self.syncer.add(files, [(effect, args)])
+            self.syncer.add(files, [(effect, args)], has_written=True)
         else:
             effect(*args)
 

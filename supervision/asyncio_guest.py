@@ -15,11 +15,11 @@ from typing import Any
 
 import trio
 
-from peerbus.supervision.runtime import Runtime
-from peerbus.supervision.tasks import Task
+from peerbus.supervision.runtime import Runtime, log
+from peerbus.supervision.tasks import Cancelled, Task
 
 _WAITS = {selectors.EVENT_READ: trio.lowlevel.wait_readable, selectors.EVENT_WRITE: trio.lowlevel.wait_writable}
-_LAST_WORDS = 0.1  # seconds for which the loop may hold up the end of trio's run
+_LAST_WORDS = 0.1  # seconds for which the closing loop waits for its tasks, before and after it cancels them
 
 
 class AsyncioGuest:
@@ -53,8 +53,13 @@ class AsyncioGuest:
             self._alone(functools.partial(self._close, main))
 
     def _close(self, main: asyncio.Task[Any]) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop):  # it cancels the tasks that are left
-            self.loop.run_until_complete(asyncio.wait([main], timeout=_LAST_WORDS))
+        """Not with `asyncio.Runner`, which would wait for the loop's threads, such as a slow look-up of a name."""
+        self.loop.run_until_complete(asyncio.wait([main], timeout=_LAST_WORDS))
+        left = asyncio.all_tasks(self.loop)
+        for task in left:
+            task.cancel()
+        self.loop.run_until_complete(asyncio.wait([main, *left], timeout=_LAST_WORDS))
+        self.loop.close()
 
     def _run(self) -> None:
         if not (self.loop.is_running() or self.loop.is_closed()):
@@ -103,7 +108,7 @@ class _Selector(selectors.DefaultSelector):
         key = super().register(fileobj, events, data)
         if self._is_watching:
             waits = [functools.partial(self._watch, key.fd, event) for event in _WAITS if event & events]
-            self._watchers[key.fd] = [self._runtime.spawn(wait, lambda value, error: None) for wait in waits]
+            self._watchers[key.fd] = [self._runtime.spawn(wait, _log_failure) for wait in waits]
         return key
 
     def unregister(self, fileobj: Any) -> selectors.SelectorKey:
@@ -131,3 +136,8 @@ class _Selector(selectors.DefaultSelector):
             await _WAITS[event](descriptor)
             self._has_news = True
             self._wake()
+
+
+def _log_failure(_: object, error: BaseException | None) -> None:
+    if not isinstance(error, Cancelled):
+        log.error("a socket of the asyncio loop can no longer be watched: %r", error)

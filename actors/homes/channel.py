@@ -24,7 +24,8 @@ from peerbus.supervision.runtime import Runtime
 
 _PARCELS, _BYTES = 64, 256 << 10  # of a bundle, which the other home commits in one pass
 _IN_FLIGHT = 8  # bundles that the hub has yet to say it has taken
-_DIRECT_PATIENCE = 1.0  # seconds for the other home to confirm a direct bundle
+_DIRECT_BYTES = 1 << 20  # unconfirmed, from which on no more are sent: a slow connection may have to carry them twice
+_DIRECT_PATIENCE = 1.0  # seconds for the other home to confirm the next direct bundle
 _REFUSED_PAUSE = 1.0  # seconds
 _PATIENCE = (3.0, 30.0)  # seconds without progress until a hello brings a resend: doubling, within these bounds
 
@@ -50,7 +51,8 @@ class Channel:
         self.vouched: Postmark | None = None  # what its latest bundle confirmed, until the store has that
         self._fresh: list[Packed | None] = []  # what this host has added to the outbox since it last sent
         self._is_direct = self._is_closing = False
-        self._unconfirmed: dict[Postmark, float] = {}  # when each direct bundle was sent, by its last parcel
+        self._unconfirmed: dict[Postmark, int] = {}  # the size of each direct bundle, by its last parcel
+        self._overdue_at = math.inf  # of the oldest of those
         self._in_flight = 0
         self._round = 0  # rises whenever sending goes back
         self._sent_at = self._paused_until = -math.inf
@@ -82,7 +84,9 @@ class Channel:
 
     @property
     def _has_room(self) -> bool:
-        return len(self._unconfirmed) < MAX_DIRECT if self._is_direct else self._in_flight < _IN_FLIGHT
+        if self._is_direct:
+            return len(self._unconfirmed) < MAX_DIRECT and sum(self._unconfirmed.values()) < _DIRECT_BYTES
+        return self._in_flight < _IN_FLIGHT
 
     def note_parcel(self, parcel: Packed | None) -> None:
         self._fresh.append(parcel)
@@ -113,7 +117,9 @@ class Channel:
         payload = frames.pack(Bundle(self._db.now(), self.received, self._sent, parcels))
         self._sent, self.owes_confirmation = Postmark(parcels[-1].number, parcels[-1].epoch), False
         if self._is_direct:
-            self._unconfirmed[self._sent] = self._runtime.now()
+            if not self._unconfirmed:
+                self._overdue_at = self._runtime.now() + _DIRECT_PATIENCE
+            self._unconfirmed[self._sent] = len(payload)
             self._hub.publish("direct", self.home, payload)
         else:
             self._in_flight, self._sent_at = self._in_flight + 1, self._runtime.now()
@@ -140,11 +146,11 @@ class Channel:
                 del self._unconfirmed[last]
                 if last == received:
                     break
-            self.stored = received
+            self.stored, self._overdue_at = received, self._runtime.now() + _DIRECT_PATIENCE
             if was_full:
                 self.send_parcels()
         elif received == self._sent and self.is_heard and not (self._is_direct or self._is_closing):
-            # It has all that was sent. So a direct bundle overtakes nothing, and what the hub has yet to say is moot.
+            # It has caught up. So a direct bundle leaves no gap, and what the hub has yet to say is moot.
             self.stored = received
             self._go_back()
             self._is_direct, self.trouble = True, None
@@ -152,8 +158,8 @@ class Channel:
 
     def store_if_overdue(self) -> None:
         """Call it several times a second."""
-        oldest = next(iter(self._unconfirmed.values()), math.inf)
-        if self._is_direct and (self._runtime.now() - oldest >= _DIRECT_PATIENCE or not self.is_heard):
+        is_overdue = bool(self._unconfirmed) and self._runtime.now() >= self._overdue_at
+        if is_overdue or (self._is_direct and not self.is_heard):
             self._go_back()
             self.send_parcels()
 

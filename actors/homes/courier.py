@@ -98,7 +98,7 @@ class Courier(BusActor):
         self.later(_TICK if self._exchange is None else _TICK_OF_HOLDER, message)
         self._follow_invite()
         self._time_turns()  # in case a crash or a rollback has lost the news
-        if self._exchange is not None and not self.writer.is_blocked:
+        if self._exchange is not None:
             self._exchange.tick()
 
     def _follow_invite(self) -> None:

@@ -145,6 +145,11 @@ class Exchange:
     def tick(self) -> None:
         for channel in self._channels.values():
             channel.store_if_overdue()
+        if self._writer.is_blocked:  # the rest would only pile up writes
+            return
+        if self._writer.is_idle:  # so a bundle that is still counted has failed in its pass
+            for ration in self._rations.values():
+                ration.waiting.clear()
         if any(channel.vouched is not None for channel in self._channels.values()):
             self._write(self.record)
         self.look()
@@ -200,7 +205,7 @@ class Exchange:
                 self._write(self._commit_bundle, heard, frames.to_bundle(heard.payload))
             elif heard.topic == "direct" and ration.has_room_for_bundle:
                 bundle = frames.to_bundle(heard.payload)
-                ration.add_bundle(heard.payload)
+                ration.waiting[id(bundle)] = len(heard.payload)
                 self._write(self._commit_bundle, heard, bundle)
             elif heard.topic == "hello" and ration.admits_hello(heard.payload, self._runtime.now()):
                 hello = frames.to_hello(heard.payload)
@@ -212,8 +217,7 @@ class Exchange:
                 channel.trouble = f"what it sends cannot be read: {error}"
 
     def _bundle_committed(self, channel: Channel, heard: Heard, bundle: Bundle, received: Postmark | None) -> None:
-        if heard.topic == "direct":
-            self._rations[heard.home].remove_bundle(heard.payload)
+        self._rations[heard.home].waiting.pop(id(bundle), None)
         self._hub.ack(heard)
         channel.received = received or channel.received
         channel.has_gap |= received is None

@@ -151,6 +151,9 @@ class HubClient:
             connect_timeout=int(_PATIENCE),
             ping_interval=int(_PATIENCE),
             error_cb=note,
+            # No limit, since the channels have theirs. At its own, nats-py waits for a flush in a way that neither the
+            # connection's end nor a cancellation stops.
+            pending_size=0,
         )
         inbox, me = client.new_inbox(), self._invite.name
         await client.subscribe(f"{inbox}.*", cb=self._on_reply)

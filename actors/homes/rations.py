@@ -14,15 +14,15 @@ _BYTE = 1 / 512
 _OFFERS = 50.0  # they may be written to the store, and answered with ours
 _PROBE = 0.25
 
-# Of the direct bundles that wait for a pass. An honest home sends half as many before it waits for a confirmation.
-_WAITING_BUNDLES, _WAITING_BYTES = 2 * MAX_DIRECT, 32 << 20
+# Of the direct bundles that wait for a pass. An honest home stays well below both.
+_WAITING_BUNDLES, _WAITING_BYTES = 2 * MAX_DIRECT, 16 << 20
 
 
 class Ration:
     def __init__(self) -> None:
         self._began = -math.inf
         self._spent = 0.0
-        self._bundles = self._bytes = 0
+        self.waiting: dict[int, int] = {}  # the size of each direct bundle that waits for a pass, by its `id()`
 
     def admits_hello(self, payload: bytes, now: float) -> bool:
         """Before it is unpacked. However large, the first of a second is admitted."""
@@ -38,12 +38,4 @@ class Ration:
 
     @property
     def has_room_for_bundle(self) -> bool:
-        return self._bundles < _WAITING_BUNDLES and self._bytes < _WAITING_BYTES
-
-    def add_bundle(self, payload: bytes) -> None:
-        self._bundles += 1
-        self._bytes += len(payload)
-
-    def remove_bundle(self, payload: bytes) -> None:
-        self._bundles -= 1
-        self._bytes -= len(payload)
+        return len(self.waiting) < _WAITING_BUNDLES and sum(self.waiting.values()) < _WAITING_BYTES

@@ -100,6 +100,7 @@ class Database:
         self.run: Callable[..., apsw.Cursor] = self._connection.cursor().execute
         self.run_many: Callable[..., apsw.Cursor] = self._connection.cursor().executemany
         self.changes = self._connection.changes
+        self.rows_written = self._connection.total_changes
         self.last_row = self._connection.last_insert_rowid
         self.version_now = self._connection.data_version  # moves with every commit, this connection's included
         if has_log:

@@ -1,5 +1,6 @@
 """Where a sync runs, and that no effect comes before it."""
 
+import math
 import threading
 
 import pytest
@@ -33,7 +34,7 @@ class Disk:
             self.now += seconds
             threads.append(threading.current_thread())
 
-        under_test.add([sync], [(done.set, ())] * effects)
+        under_test.add([sync], [(done.set, ())] * effects, has_written=True)
         await done.wait()
         (thread,) = threads
         return thread is threading.current_thread()
@@ -64,6 +65,18 @@ async def test_a_disk_that_turns_slow_holds_the_loop_up_once(disk):
         under_test = await proven(runtime, disk)
         on_the_loop = [await disk.syncs_on_the_loop(under_test, seconds=0.005) for _ in range(20)]
         assert on_the_loop == [True] + [False] * 19
+
+
+@with_settings(durability="power")
+async def test_passes_that_write_nothing_do_not_make_a_disk_count_as_fast(host, ann, bob, monkeypatch):
+    monkeypatch.setattr(syncer, "_QUICK", math.inf)
+    host._bus.writer.syncer._quick_syncs = 0
+    for _ in range(3 * syncer._PROOF):
+        await ann.wait(timeout=0)
+    assert host._bus.writer.syncer._quick_syncs < syncer._PROOF
+    for _ in range(syncer._PROOF):
+        await ann.send("bob", "hello")
+    assert host._bus.writer.syncer._quick_syncs >= syncer._PROOF
 
 
 async def test_a_sync_that_fails_is_tried_again_before_anybody_hears(disk, monkeypatch, caplog):

@@ -1,6 +1,7 @@
 """Whatever the hub or a home loses, mail arrives once and in order."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -58,6 +59,21 @@ async def test_a_hub_that_is_wiped_while_it_holds_the_mail(hub):
     hub.start()
     async with serving(hub, "a", "b"), serving(hub, "b", "a") as b:
         assert await take(await b.session("bob"), 1) == ["held by the hub"]
+
+
+async def test_a_hub_that_stalls_during_more_mail_than_the_connection_holds(hub, monkeypatch):
+    monkeypatch.setattr(hub_client, "_PATIENCE", 1)
+    texts = [str(number).ljust(1_000_000) for number in range(16)]
+    limits = {"max_message_bytes": 1 << 20}
+    async with serving(hub, "a", "b", **limits) as a, serving(hub, "b", "a", **limits) as b:
+        ann, bob = await a.session("ann"), await b.session("bob")
+        await eventually(lambda: linked(a, "b").is_heard)
+        hub.servers[1].send_signal(signal.SIGSTOP)
+        for text in texts:
+            await ann.send("bob@b", text)
+        await eventually(lambda: link(a).trouble)
+        hub.servers[1].send_signal(signal.SIGCONT)
+        assert await take(bob, len(texts)) == texts
 
 
 async def test_a_restored_receiver_gets_again_what_it_had_confirmed_and_not_finished(hub):

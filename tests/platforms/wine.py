@@ -23,7 +23,7 @@ ROOT = HERE.parents[1]
 PYTHON = "3.12"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 # No extras: pydantic needs a DLL that Wine 8 lacks.
-TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-trio"]
+TOOLS = ["anyio", "hypothesis", "pytest", "pytest-timeout", "pytest-trio"]
 WINDOWS_ONLY = ["cffi", "colorama"]  # pip judges environment markers by the system that it runs on
 
 

@@ -64,6 +64,20 @@ async def test_a_call_runs_at_once_and_what_it_posts_finds_no_asyncio_loop():
         assert event.is_set()
 
 
+async def test_the_loop_closes_without_waiting_for_its_threads():
+    began, may_end, ended = threading.Event(), threading.Event(), threading.Event()
+
+    async def main():
+        work = asyncio.get_running_loop().run_in_executor(None, lambda: (began.set(), may_end.wait(30), ended.set()))
+        began.wait()
+        work.cancel()
+
+    async with open_runtime() as runtime:
+        await result_of(*start(runtime, main()))
+    assert not ended.is_set()
+    may_end.set()
+
+
 def test_the_end_of_trios_run_cancels_the_task_and_closes_the_loop():
     async def main():
         async with open_runtime() as runtime:
