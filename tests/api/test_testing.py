@@ -9,7 +9,7 @@ import pytest
 
 import peerbus
 from peerbus import testing
-from tests.api.work.support import on_each_loop, serving, serving_sync
+from tests.api.work.support import needs_pydantic, on_each_loop, serving, serving_sync
 from tests.support import drain, refused, shout
 
 
@@ -83,6 +83,7 @@ async def test_advance_runs_what_becomes_due_on_the_way_at_its_own_time():
                 await host.advance(span)
 
 
+@needs_pydantic
 @on_each_loop
 async def test_a_made_turn_is_a_real_one():
     @peerbus.agent(takes=int)

@@ -72,6 +72,7 @@ def test_the_keywords_are_the_settings():
 
 @pytest.mark.long
 def test_a_type_checker_follows_settings_data_and_steps(tmp_path):
+    pytest.importorskip("mypy")  # Wine cannot run it
     (tmp_path / "program.py").write_text(PROGRAM)
     cache = Path(__file__).parents[2] / ".mypy_cache"
     command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "program.py"]

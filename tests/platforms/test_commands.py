@@ -66,5 +66,5 @@ def test_a_detached_serve_answers_shows_up_and_stops(peerbus, home):
 def test_the_demo_plays_every_scene_but_the_restart():
     done = subprocess.run([sys.executable, "-m", "peerbus", "demo"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Built, on attempt 2" in done.stdout
+    assert "Built on attempt 2" in done.stdout
     assert "cannot restart on Windows" in done.stdout

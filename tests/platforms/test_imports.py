@@ -35,7 +35,7 @@ for name in sys.argv[1:]:
     try:
         __import__(name)
     except ModuleNotFoundError as error:
-        if error.name not in ("anyio", "mcp", "pydantic", "pydantic_ai"):  # the extras, which Wine runs without
+        if error.name not in ("cryptography", "mcp", "nkeys", "pydantic", "pydantic_ai"):  # Wine runs without these
             raise
         print(name, "needs", error.name)
 """

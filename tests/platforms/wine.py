@@ -22,8 +22,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PYTHON = "3.12"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-# No extras: pydantic needs a DLL that Wine 8 lacks.
-TOOLS = ["anyio", "hypothesis", "pytest", "pytest-timeout", "pytest-trio"]
+# Not pydantic, which needs a DLL that Wine 8 lacks, nor what only a hub needs.
+EXTRAS = ["nats-py", "opentelemetry-api", "starlette", "uvicorn"]
+TOOLS = ["anyio", "gevent", "hypothesis", "pytest", "pytest-timeout", "pytest-trio"]
 WINDOWS_ONLY = ["cffi", "colorama"]  # pip judges environment markers by the system that it runs on
 
 
@@ -39,7 +40,7 @@ def install_wine():
 
 def install_python(prefix):
     packages = prefix / "Lib" / "site-packages"
-    wanted, stamp = [*PROJECT["project"]["dependencies"], *TOOLS, *WINDOWS_ONLY], prefix / "installed"
+    wanted, stamp = [*PROJECT["project"]["dependencies"], *EXTRAS, *TOOLS, *WINDOWS_ONLY], prefix / "installed"
     if not stamp.exists() or stamp.read_text() != str(wanted):
         shutil.rmtree(prefix, ignore_errors=True)
         conda = ["--platform", "win-64", "--override-channels", "--channel", "conda-forge", f"python={PYTHON}"]

@@ -1,6 +1,7 @@
 """What the tests of supervised work share."""
 
 import contextlib
+import importlib.util
 import inspect
 import pathlib
 import subprocess
@@ -13,6 +14,8 @@ import pytest
 
 from peerbus import testing
 from tests.support import PATIENCE, lenient
+
+needs_pydantic = pytest.mark.skipif(not importlib.util.find_spec("pydantic"), reason="Wine cannot load pydantic")
 
 
 def on_each_loop(test):

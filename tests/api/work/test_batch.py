@@ -5,7 +5,7 @@ import contextlib
 import anyio
 
 import peerbus
-from tests.api.work.support import on_each_loop, serving
+from tests.api.work.support import needs_pydantic, on_each_loop, serving
 from tests.support import fate
 
 
@@ -52,6 +52,7 @@ async def test_the_messages_share_their_turns_outcome():
     assert ran == [["a", "fail"], ["c"], ["a"]]
 
 
+@needs_pydantic
 @on_each_loop
 async def test_a_message_with_unfit_data_fails_alone():
     async with burst(ran := [], batch=10, takes=int) as (host, ann, go):

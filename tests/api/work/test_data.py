@@ -6,12 +6,13 @@ import enum
 import subprocess
 import sys
 
-import pydantic
 import pytest
 
 import peerbus
 from tests.api.work.support import on_each_loop, serving, serving_sync
 from tests.support import drain, refused
+
+pydantic = pytest.importorskip("pydantic")  # Wine cannot load it
 
 
 class Size(enum.Enum):

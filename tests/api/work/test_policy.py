@@ -6,7 +6,7 @@ import math
 import pytest
 
 import peerbus
-from tests.api.work.support import on_each_loop, serving, serving_sync
+from tests.api.work.support import needs_pydantic, on_each_loop, serving, serving_sync
 from tests.support import refused, shout
 
 
@@ -53,6 +53,7 @@ def test_a_second_policy_changes_only_what_it_names():
         host.ask("w", "go")
 
 
+@needs_pydantic
 @on_each_loop
 async def test_a_method_can_be_decorated():
     class Desk:

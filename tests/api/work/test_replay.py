@@ -9,7 +9,7 @@ import pytest
 import peerbus
 from peerbus.actors.store import steps
 from peerbus.adapter import ExternalSession
-from tests.api.work.support import on_each_loop, other_process, said, serving, serving_sync
+from tests.api.work.support import needs_pydantic, on_each_loop, other_process, said, serving, serving_sync
 from tests.support import connect, drain, refused
 
 
@@ -104,6 +104,7 @@ class Charge:
 
 
 @pytest.mark.parametrize("is_plain", [False, True])
+@needs_pydantic
 @on_each_loop
 async def test_a_step_runs_once_and_only_async_code_runs_on_the_loop(is_plain):
     loop, calls = threading.get_ident(), []
@@ -147,6 +148,7 @@ async def test_what_a_finished_step_did_is_not_taken_for_what_comes_after_it():
         assert ((await host.ask("w", "go")).text, await drain(bob)) == ("after", ["ping", "ping"])
 
 
+@needs_pydantic
 @on_each_loop
 async def test_a_step_that_raised_was_cancelled_or_did_not_fit_leaves_its_number_to_the_next_try():
     async def agent(turn):
