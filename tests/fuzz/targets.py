@@ -110,7 +110,7 @@ def rebuilt(name, frame):
         post = bus.to_post(frame)
         return bus.from_post(post, post.deadline)
     if name == "answer":
-        ask, seq, answer = bus.to_answer(frame)
+        ask, seq, answer, _ = bus.to_answer(frame)
         # Its data stays as it came, since msgpack has several spellings of one value.
         return [name, ask, seq, answer.status, answer.sender, answer.text, answer.turn, answer.reason, frame[-1]]
     if name == "committed":

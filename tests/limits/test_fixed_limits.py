@@ -1,6 +1,7 @@
 """The table "Fixed limits" of docs/settings.md: each limit passes, and one more, or far more, is refused."""
 
 import contextlib
+import gc
 import os
 import resource
 import socket
@@ -122,6 +123,7 @@ async def test_parts_ids_names_and_paths_have_their_limits(home):
             for size in (limit + 1, FAR):
                 with clearly("invalid-argument", str(limit)):
                     await attempt(size)
+            gc.collect()  # a traceback keeps the refused input in a cycle, and ten of them would pass the cap
         assert (await bob.wait()).text.split() == ["x"] * 50
         kept = await host.session("bob")
         assert (len(kept.title), len(kept.cwd)) == (256, 4096)

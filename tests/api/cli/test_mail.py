@@ -105,7 +105,10 @@ def test_a_command_through_a_host_imports_nothing_heavy(cli, server, words):
     _, err = cli.run(*words.split(), command=[sys.executable, "-X", "importtime", "-m", "peerbus"])
     imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert "peerbus.cli.relay" in imported
-    assert not imported & {"trio", "asyncio", "rich", "apsw", "psutil", "logging", "dataclasses", "shutil"}
+    heavy = {"trio", "asyncio", "rich", "apsw", "psutil", "logging", "dataclasses", "shutil"}
+    if "_colorize" in imported:  # Python 3.14's argparse needs that, and it needs dataclasses
+        heavy.remove("dataclasses")
+    assert not imported & heavy
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
