@@ -110,9 +110,10 @@ def rebuilt(name, frame):
         post = bus.to_post(frame)
         return bus.from_post(post, post.deadline)
     if name == "answer":
-        ask, seq, answer, _ = bus.to_answer(frame)
+        ask, seq, answer, is_synced = bus.to_answer(frame)
         # Its data stays as it came, since msgpack has several spellings of one value.
-        return [name, ask, seq, answer.status, answer.sender, answer.text, answer.turn, answer.reason, frame[-1]]
+        said = [answer.status, answer.sender, answer.text, answer.turn, answer.reason]
+        return [name, ask, seq, *said, frame[-2], is_synced]
     if name == "committed":
         return bus.from_result(frame[1], Committed(*frame[2:]))
     if name == "refused":
