@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
@@ -12,7 +14,6 @@ from bench import hubs
 from bench.model import Program
 from bench.processes import serving
 from bench.steps import Steps, echoing
-from peerbus.actors.homes import invite
 
 _PATIENCE = 30  # seconds
 _NEAR, _FAR = "near", "far"
@@ -25,8 +26,9 @@ async def _as_home(
     place: Path, name: str, other: str, hear: Callable[[bytes, Send], Awaitable[object]], *, stores: bool
 ) -> AsyncIterator[Send]:
     """Yields how to send to the other home. If it `stores`, a message goes through a stream, and is acknowledged."""
-    options = invite.connect_options(invite.load(str(place / "hub" / f"{name}.invite")))
-    async with await nats.connect(**options) as client:
+    invite = json.loads((place / "hub" / f"{name}.invite").read_bytes())
+    tls = ssl.create_default_context(cadata=invite["authority"])
+    async with await nats.connect(invite["urls"], tls=tls, nkeys_seed_str=invite["seed"]) as client:
         stream, incoming = client.jetstream(timeout=_PATIENCE), f"pb.mail.{name}.*"
 
         def send(body: bytes) -> Awaitable[object]:
