@@ -72,10 +72,11 @@ class Router(BusActor):
             db.wants_sync |= post.durable  # the first try may never have been synced
             return closed_sessions.for_sender(db, target, first) if closed_sessions.is_closed(db, target) else first
         delivery = Delivery(post, sender, target)
-        if target.is_abroad:  # no host runs a stand-in
-            delivery.policy = LiveHosts(db, self.host).policy_for(target, sender.app if sender else self.host.app)
-        elif target.serial not in self._live and self._goes_elsewhere(delivery):
-            return None
+        if target.serial not in self._live:
+            live_hosts = LiveHosts(db, self.host)
+            if not target.is_abroad and self._goes_elsewhere(delivery, live_hosts):  # no host runs a stand-in
+                return None
+            delivery.policy = live_hosts.policy_for(delivery.target, sender.app if sender else self.host.app)
         committed: Committed | None = self.writer.call(self._allowlist, delivery)
         return committed
 
@@ -98,9 +99,9 @@ class Router(BusActor):
         assert found is not None
         return found
 
-    def _goes_elsewhere(self, delivery: Delivery) -> bool:
+    def _goes_elsewhere(self, delivery: Delivery, live_hosts: LiveHosts) -> bool:
         """Forward a message for a session that is not live here, or else say in it why it stays."""
-        host, post, live_hosts = self.host, delivery.post, LiveHosts(self.db, self.host)
+        host, post = self.host, delivery.post
         owner = ownership.live_owner(self.db, delivery.target)
         target = delivery.target = sessions.get(self.db, delivery.target.serial) or delivery.target
         loads_here = owner is None and host.can_load(target)
@@ -128,8 +129,6 @@ class Router(BusActor):
         else:
             why = post.stranded or "did not take it"
             delivery.note = f"The host of {target.id} (pid {other.pid}) {why}; the message is stored and waits for it."
-        sender_app = delivery.sender.app if delivery.sender else host.app
-        delivery.policy = live_hosts.policy_for(target, sender_app)
         return False
 
     def _forward(self, post: Post, target: SessionRow, other: str) -> None:
