@@ -36,7 +36,7 @@ _NONE = type(None)
 _ACTING = {"as": (str, _NONE), "shell": (list, _NONE), "deadline": (float, _NONE)}
 # A client goes by the config file. So a host that was given one of these as a keyword does not relay an ask.
 _WAIT_SETTINGS = {"wait_timeout", "ask_busy_timeout", "max_wait"}
-_REPLY_SETTINGS = ("durability", "max_answer_bytes")
+_STORING_SETTINGS = ("durability", "max_answer_bytes")
 _MAX_RELAYED_ROWS = 2000  # of a roster: more would stall the application's loop, and might not fit a frame
 
 
@@ -100,21 +100,21 @@ async def handle(bus: Tree, request: Any, ops: Ops | None = None) -> Any:
     return await run(bus, request)
 
 
-async def _acting(bus: Tree, request: Request) -> Session:
+async def _acting(bus: Tree, request: Request, configured: Mapping[str, Any] | None = None) -> Session:
     session = await identify(Caller(bus), request.get("as"), request.get("shell") or ())
     # A host that wakes from a suspension must not act on what its client has settled elsewhere since.
     if request.get("deadline") is not None and time.monotonic() >= request["deadline"]:
         raise BusError("moved", "its client has stopped waiting")
-    return session._with(durable=_configured(bus, "durability") == "power")
+    return session._with(durable=(configured or _configured(bus))["durability"] == "power")
 
 
-def _configured(bus: Tree, setting: str) -> object:
+def _configured(bus: Tree) -> dict[str, Any]:
     """A client goes by the config file as it is now, whatever this host was started with."""
     try:
         config = bus.config.read()
     except BusError:  # a broken edit leaves the last good file in force
         config = bus.config.config
-    return config.settings.get(setting, settings.FIELDS[setting].default)
+    return {name: config.settings.get(name, settings.FIELDS[name].default) for name in _STORING_SETTINGS}
 
 
 def reported(result: ToolResult) -> dict[str, Any]:
@@ -165,10 +165,10 @@ async def _send(bus: Tree, request: Request) -> dict[str, Any]:
 
 
 async def _reply(bus: Tree, request: Request) -> dict[str, Any]:
-    is_relayed = request.get("deadline") is not None
-    if is_relayed and any(getattr(bus.settings, name) != _configured(bus, name) for name in _REPLY_SETTINGS):
+    is_relayed, configured = request.get("deadline") is not None, _configured(bus)
+    if is_relayed and any(getattr(bus.settings, name) != value for name, value in configured.items()):
         raise BusError("moved", "this host does not keep an answer as the config file says")
-    session = await _acting(bus, request)
+    session = await _acting(bus, request, configured)
     replied = await session.reply(request["text"], data=from_json(request.get("data")), ask_id=request.get("askId"))
     return reported(await replied_result(session, replied))
 
