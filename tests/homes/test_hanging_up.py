@@ -1,15 +1,16 @@
-"""A connection that is given up leaves no socket and no task behind, even if the hub never answers again."""
+"""A connection that is given up leaves no socket and no task behind, even if the hub never answers again.
+
+This `eventually` gives up before asyncio stops waiting for the other end of a TLS connection, which takes 30 s.
+"""
 
 import asyncio
 import signal
-import time
 
-import anyio
 import psutil
 import pytest
 
 from peerbus.actors.homes import hub_client
-from tests.api.work.support import on_each_loop
+from tests.api.work.support import eventually, on_each_loop
 from tests.homes.support import link, serving
 
 
@@ -27,20 +28,12 @@ def tasks_of_nats():
     return [task for task in asyncio.all_tasks() if "nats" in task.get_coro().cr_code.co_filename]
 
 
-async def until(condition):
-    """For less long than asyncio itself waits for the other end of a TLS connection, which is 30 s."""
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        await anyio.sleep(0.01)
-
-
 @on_each_loop
 async def test_a_host_that_closes_while_the_hub_stalls(hub):
     async with serving(hub, "a", "b") as a:
-        await until(lambda: link(a).trouble is None and sockets_to(hub))
+        await eventually(lambda: link(a).trouble is None and sockets_to(hub))
         hub.servers[1].send_signal(signal.SIGSTOP)
-    await until(lambda: not sockets_to(hub))
+    await eventually(lambda: not sockets_to(hub))
 
 
 def test_a_connection_that_stalls_with_mail_unwritten(hub):
@@ -48,13 +41,13 @@ def test_a_connection_that_stalls_with_mail_unwritten(hub):
         async with serving(hub, "a", "b", max_message_bytes=1 << 20) as a:
             ann = await a.session("ann")
             async with serving(hub, "b", "a"):
-                await until(lambda: any(home.is_heard for home in link(a).homes))
+                await eventually(lambda: any(home.is_heard for home in link(a).homes))
             sockets, tasks = sockets_to(hub), tasks_of_nats()
             assert sockets
             assert tasks
             hub.servers[1].send_signal(signal.SIGSTOP)
             for number in range(16):
                 await ann.send("bob@b", str(number).ljust(1_000_000))
-            await until(lambda: not sockets & sockets_to(hub) and all(task.done() for task in tasks))
+            await eventually(lambda: not sockets & sockets_to(hub) and all(task.done() for task in tasks))
 
     asyncio.run(main())
