@@ -23,7 +23,7 @@ from peerbus.actors.domain.post import Committed, Resuming, Unattended
 from peerbus.actors.domain.records import Message, Replied
 from peerbus.actors.domain.wait import ANY_MESSAGE, ANY_SENDER
 from peerbus.actors.host_state import HostState
-from peerbus.actors.store import answers, messages, names, ownership, pools, queues, receipts, sessions, waits
+from peerbus.actors.store import answers, messages, names, ownership, queues, receipts, sessions, wait_graph, waits
 from peerbus.actors.store.host_store import Handed
 from peerbus.actors.store.messages import WITHOUT_BODY
 from peerbus.actors.waiters import Waiter, Waiters
@@ -90,7 +90,7 @@ class AskCoordinator(BusActor):
         loop = waits.loop(db, asker.serial, target.serial)
         if loop is not None and ownership.reap_all(db):  # a dead host's waits are no edges
             loop = waits.loop(db, asker.serial, target.serial)
-        if loop is not None and pools.would_deadlock(db, asker, turn, target, question):
+        if loop is not None and wait_graph.would_deadlock(db, asker, turn, target, question):
             members = [session.id for serial in loop if (session := sessions.get(db, serial))]
             called = [names.address(db, id, asker.scope) for id in members]
             raise BusError(

@@ -1,6 +1,15 @@
-"""Deadlock in the graph of who waits on whom."""
+"""Deadlock in the graph of who waits on whom.
 
-from collections.abc import Callable, Iterable
+A *depth* counts the asks to other homes that lie between a waiter and somebody who can go on. Each home works out its
+own from those that the others tell it. Around a deadlock they rise without end, so `ENDLESS` means stuck.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Final, TypeVar
+
+T = TypeVar("T")
+
+ENDLESS: Final = 16
 
 
 def loop(asker: int, target: int, waits_on: Callable[[int], Iterable[int]]) -> list[int] | None:
@@ -18,3 +27,20 @@ def loop(asker: int, target: int, waits_on: Callable[[int], Iterable[int]]) -> l
                 came_from[other] = session
                 frontier.append(other)
     return None
+
+
+def depths(needs: Mapping[T, Collection[Collection[T]]], heard: Mapping[T, int]) -> dict[T, int]:
+    """`needs` has, for each of a waiter's asks, those of whom one must go on. Any that it lacks are in other homes."""
+    found = {other: min(depth + 1, ENDLESS) for other, depth in heard.items()} | dict.fromkeys(needs, ENDLESS)
+    while lower := {
+        waiter: depth
+        for waiter, asks in needs.items()
+        if (depth := max((least(others, found) for others in asks), default=0)) < found[waiter]
+    }:
+        found |= lower
+    return found
+
+
+def least(waiters: Iterable[T], depths: Mapping[T, int]) -> int:
+    """The depth of an ask that one of these must answer. One whose home has told nothing can go on, one ask away."""
+    return min((depths.get(waiter, 1) for waiter in waiters), default=0)

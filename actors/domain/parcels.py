@@ -136,3 +136,10 @@ class Probe(NamedTuple):
     first: int
     question: int
     proof: bytes  # that the home of `first` began it
+
+
+class Depth(NamedTuple):
+    """Of whoever holds a question of the receiver's, or of a pool's workers. See `cycles.py`."""
+
+    subject: int | str  # the question's id, or the pool's
+    depth: int

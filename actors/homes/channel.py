@@ -10,10 +10,11 @@ fill with copies.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from peerbus.actors.domain.abroad import HomeRow
-from peerbus.actors.domain.parcels import Offer, Packed, Postmark, Probe
+from peerbus.actors.domain.parcels import Depth, Offer, Packed, Postmark, Probe
 from peerbus.actors.homes import frames
 from peerbus.actors.homes.frames import MAX_DIRECT, Bundle, Hello
 from peerbus.actors.homes.hub_client import HubClient
@@ -175,10 +176,13 @@ class Channel:
         self._unconfirmed.clear()
         self._round += 1
 
-    def say_hello(self, offers: list[Offer] | None, probes: list[Probe]) -> None:
+    def say_hello(
+        self, *, offers: list[Offer] | None = None, probes: Sequence[Probe] = (), depths: list[Depth] | None = None
+    ) -> None:
         home = homes.get(self._db, self.home)
         if home is not None:
-            hello = Hello(self._db.now(), home.received, home.confirmed, self._echo, self.has_gap, offers, probes)
+            now = self._db.now()
+            hello = Hello(now, home.received, home.confirmed, self._echo, self.has_gap, offers, list(probes), depths)
             self._hub.publish("hello", self.home, frames.pack(hello))
             self.has_gap = self.owes_confirmation = False
             if offers is not None:

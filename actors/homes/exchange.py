@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from peerbus.actors.base import log
-from peerbus.actors.domain.parcels import Postmark, Probe
+from peerbus.actors.domain.parcels import Offer, Postmark
 from peerbus.actors.homes import frames, offers
 from peerbus.actors.homes.arrivals import Arrivals
 from peerbus.actors.homes.channel import Channel, Token
+from peerbus.actors.homes.deadlocks import Deadlocks
 from peerbus.actors.homes.frames import Bundle, Hello
 from peerbus.actors.homes.hub_client import HubClient
 from peerbus.actors.homes.hub_events import Connection, Heard, HubEvent, Stored
@@ -20,9 +21,10 @@ from peerbus.actors.homes.rations import Ration
 from peerbus.actors.host_state import HostState
 from peerbus.actors.live_hosts import LiveHosts
 from peerbus.actors.rules_in_force import RulesInForce
-from peerbus.actors.store import homes, outbound, outbox, probes
+from peerbus.actors.store import homes, outbound, outbox
 from peerbus.actors.store.homes import SILENCE, CourierRow
 from peerbus.actors.store.host_store import Posted
+from peerbus.actors.store.probes import Onward, QueuedAsk
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
 from peerbus.supervision.batcher import Batcher
@@ -31,6 +33,7 @@ from peerbus.transport.errors import ProtocolError
 # Seconds.
 HELLO = 2.0  # between hellos to a home that is heard; a silent one gets one each `SILENCE`
 _LINGER = 0.01  # for which a confirmation waits for a bundle to go with
+_DEPTH_PAUSE = 0.05  # before new depths are passed on, which keeps a flood of them from spreading
 _RECORD = 5.0  # between writes of a hello that says nothing new
 
 _CONFIRM_AT_ONCE = 128  # parcels; fewer stay in the outbox until the next tick, which spares each bundle that write
@@ -73,8 +76,8 @@ class Exchange:
         self._due: set[str] = set()  # homes with new parcels
         self._sender = Batcher(self._runtime, self._send_due)
         self._lingering: set[str] = set()
-        self._probed: set[Probe] = set()  # in this round
-        self._asks: set[tuple[str, int]] = set()  # that were open at the last round
+        self._deadlocks = Deadlocks(self._db)
+        self._has_new_depths = False
         self._round_at = self._runtime.now()
         self._is_closed = False
 
@@ -129,7 +132,7 @@ class Exchange:
         for channel in filter(None, map(self._channel, lingering if self._is_up else ())):
             channel.send_parcels()
             if channel.owes_confirmation or channel.has_gap:
-                channel.say_hello(None, [])
+                channel.say_hello()
 
     def look(self) -> None:
         """For what other hosts have written."""
@@ -166,18 +169,32 @@ class Exchange:
         self._channels = {name: channel for name, channel in self._channels.items() if name in known}
         if not self._is_up:
             return
-        # An ask that is answered within a round needs no probe.
-        asks, self._asks, self._probed = self._asks, set(probes.open_asks(self._db, frames.MAX_PROBES)), set()
-        first = defaultdict(list)
-        for home, question in asks & self._asks:
-            first[home].append(probes.begin(question))
-        for channel in filter(None, map(self._channel, known)):
-            if channel.is_heard or now - channel.greeted_at >= SILENCE:
-                self._greet(channel, first[channel.home])
+        channels = list(filter(None, map(self._channel, known)))
+        offered = {channel.home: self._offers_for(channel) for channel in channels if channel.is_heard}
+        first, queued = self._deadlocks.begin_round(offered)
+        depths = self._deadlocks.new_depths()
+        for channel in channels:
+            home = channel.home
+            if home in offered:
+                channel.say_hello(offers=offered[home], probes=first.get(home, ()), depths=depths[home])
+            elif now - channel.greeted_at >= SILENCE:
+                channel.say_hello(offers=self._offers_for(channel))
+        if queued:
+            self._write(self._begin_probes, queued)
 
-    def _greet(self, channel: Channel, first: list[Probe]) -> None:
-        live_hosts = LiveHosts(self._db, self._host)
-        channel.say_hello(offers.for_home(self._db, live_hosts, self._rules.current(), channel.home), first)
+    def _offers_for(self, channel: Channel) -> list[Offer]:
+        return offers.for_home(self._db, LiveHosts(self._db, self._host), self._rules.current(), channel.home)
+
+    def _send_probes(self, onward: list[Onward]) -> None:
+        for home, probes in self._deadlocks.yet_to_pass_on(onward if self._is_up else []).items():
+            if (channel := self._channel(home)) is not None:
+                channel.say_hello(probes=probes)
+
+    def _send_depths(self) -> None:
+        self._has_new_depths = False
+        for home, depths in self._deadlocks.new_depths().items() if self._is_up else ():
+            if (channel := self._channel(home)) is not None:
+                channel.say_hello(depths=depths)
 
     # Hearing.
 
@@ -226,7 +243,7 @@ class Exchange:
         self._linger(heard.home)
 
     def _hello_committed(
-        self, home: str, hello: Hello, confirmed: Postmark, onward: list[tuple[str, Probe]], is_recorded: bool
+        self, home: str, hello: Hello, confirmed: Postmark, onward: list[Onward], is_recorded: bool
     ) -> None:
         channel = self._channel(home)
         if channel is None or not self._is_up:
@@ -236,18 +253,14 @@ class Exchange:
         if is_recorded:
             channel.offers, channel.recorded_at = hello.offers or [], self._runtime.now()
         if not was_heard or (hello.echo is None and hello.offers is not None):  # one of the two has only just come
-            self._greet(channel, [])
+            channel.say_hello(offers=self._offers_for(channel))
         if hello.offers and any(offer.workers for offer in hello.offers):
             self._lender.hear_offers(home, hello.offers)
             self.look()
-        passed_on = defaultdict(list)
-        for other, probe in onward:
-            if probe not in self._probed and len(self._probed) < frames.MAX_PROBES:
-                self._probed.add(probe)
-                passed_on[other].append(probe)
-        for other, its_probes in passed_on.items():
-            if (next_channel := self._channel(other)) is not None:
-                next_channel.say_hello(None, its_probes)
+        self._send_probes(onward)
+        if self._deadlocks.hear(home, hello) and not self._has_new_depths:
+            self._has_new_depths = True
+            self._runtime.later(_DEPTH_PAUSE, self._send_depths)
 
     # In a pass.
 
@@ -302,5 +315,8 @@ class Exchange:
         is_new = hello.offers != channel.offers or now - channel.recorded_at >= _RECORD
         if is_recorded := hello.offers is not None and is_new:
             homes.note_hello(db, name, db.now(), hello.sent_at - db.now(), hello.offers or [])
-        onward = [each for probe in hello.probes for each in probes.follow(db, name, probe)]
+        onward = self._deadlocks.trail.pass_on(name, hello.probes)
         self._writer.after(self._hello_committed, name, hello, confirmed, onward, is_recorded)
+
+    def _begin_probes(self, asks: list[QueuedAsk]) -> None:
+        self._writer.after(self._send_probes, self._deadlocks.trail.begin(asks))

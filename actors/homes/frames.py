@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgpack
 
 from peerbus.actors.domain import checks, ids, nesting, parcels
-from peerbus.actors.domain.parcels import Offer, Parcel, Postmark, Probe
+from peerbus.actors.domain.parcels import Depth, Offer, Parcel, Postmark, Probe
 from peerbus.actors.domain.post import FOLLOWUP, LANES
 from peerbus.transport import codec
 from peerbus.transport.errors import ProtocolError
@@ -21,10 +21,11 @@ MAX_PARCELS = 1000  # in a bundle
 MAX_DIRECT = 64  # direct bundles that a home sends before one of them is confirmed
 MAX_OFFERS = 1000
 MAX_PROBES = 1000
+MAX_DEPTHS = 1000
 MAX_SENDERS = 10  # patterns in an offer
 
 _MAX_COUNT = 2**53  # so that adding to another home's number stays within the store's integers
-# Of the lists in a frame or a parcel: the fullest hello has a third as many. A short one cannot have more.
+# Of the lists in a frame or a parcel: the fullest hello has less than half as many. A short one cannot have more.
 _MAX_LISTS = 10_000
 _SAFE_TO_UNPACK = 16 << 10  # bytes of data, which make about 1 MiB of objects; more is checked without building it
 
@@ -48,6 +49,7 @@ class Hello(NamedTuple):
     has_gap: bool  # a bundle did not follow `received`
     offers: list[Any] | None  # None leaves them as they were
     probes: list[Any]
+    depths: list[Any] | None  # those above 0; None leaves them as they were
 
 
 class Arrival(NamedTuple):
@@ -91,7 +93,7 @@ def _is_postmark(number: Any, epoch: Any) -> bool:
     return type(number) is int and type(epoch) is int and 0 <= number < _MAX_COUNT and 0 <= epoch < 2**63
 
 
-_SHAPES: dict[type, Any] = {kind: _shapes(kind) for kind in (Bundle, Hello, Offer, Probe, *parcels.NAMES)}
+_SHAPES: dict[type, Any] = {kind: _shapes(kind) for kind in (Bundle, Hello, Offer, Probe, Depth, *parcels.NAMES)}
 _KINDS = {name: kind for kind, name in parcels.NAMES.items()}
 
 
@@ -124,9 +126,9 @@ def _open(kind: type[T], payload: bytes) -> T:
 
 
 def to_hello(payload: bytes) -> Hello:
-    """With its offers and probes as `Offer`s and `Probe`s."""
+    """With its offers, probes and depths as `Offer`s, `Probe`s and `Depth`s."""
     hello = _open(Hello, payload)
-    if len(hello.offers or ()) > MAX_OFFERS or len(hello.probes) > MAX_PROBES:
+    if len(hello.offers or ()) > MAX_OFFERS or len(hello.probes) > MAX_PROBES or len(hello.depths or ()) > MAX_DEPTHS:
         raise ProtocolError("a hello is too long")
     return hello._replace(
         received=Postmark(*hello.received),
@@ -134,6 +136,7 @@ def to_hello(payload: bytes) -> Hello:
         echo=hello.echo and Postmark(*hello.echo),
         offers=hello.offers and [_to_offer(fields) for fields in hello.offers],
         probes=[_to_probe(fields) for fields in hello.probes],
+        depths=hello.depths and [_to_depth(fields) for fields in hello.depths],
     )
 
 
@@ -142,6 +145,13 @@ def _to_probe(fields: Any) -> Probe:
     if len(probe.proof) != parcels.PROOF_BYTES:  # it is passed on, in this home's name
         raise ProtocolError("a probe's proof has the wrong length")
     return probe
+
+
+def _to_depth(fields: Any) -> Depth:
+    depth = _build(Depth, fields)
+    if type(depth.subject) is str and not ids.is_session_id(depth.subject):
+        raise ProtocolError("a depth of no pool that a home can have")
+    return depth
 
 
 def _to_offer(fields: Any) -> Offer:

@@ -13,6 +13,7 @@ _EACH = 2.0
 _BYTE = 1 / 512
 _OFFERS = 50.0  # they may be written to the store, and answered with ours
 _PROBE = 0.25
+_DEPTHS = 5.0  # they may change ours
 
 # Of the direct bundles that wait for a pass. An honest home stays well below both.
 _WAITING_BUNDLES, _WAITING_BYTES = 2 * MAX_DIRECT, 16 << 20
@@ -34,7 +35,8 @@ class Ration:
         return True
 
     def charge(self, hello: Hello) -> None:
-        self._spent += _OFFERS * (hello.offers is not None) + _PROBE * len(hello.probes)
+        self._spent += _OFFERS * (hello.offers is not None) + _DEPTHS * bool(hello.depths)
+        self._spent += _PROBE * len(hello.probes)
 
     @property
     def has_room_for_bundle(self) -> bool:

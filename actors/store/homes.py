@@ -7,6 +7,7 @@ import msgpack
 from peerbus.actors.domain import checks
 from peerbus.actors.domain.abroad import HomeRow
 from peerbus.actors.domain.errors import BusError
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.parcels import Offer, Postmark
 from peerbus.actors.store.database import Database, Row
 from peerbus.actors.store.host_store import Store
@@ -80,6 +81,12 @@ def offers(db: Database, name: str) -> list[Offer]:
 def is_heard(home: HomeRow, now: float) -> bool:
     """A hello is written down only every few seconds, so this allows for more than `SILENCE`."""
     return home.heard_at is not None and abs(now - home.heard_at) < 2 * SILENCE
+
+
+def offering(db: Store, pool: SessionRow) -> list[str]:
+    """The homes that are heard, and have workers for it."""
+    heard = (home.name for home in everyone(db) if is_heard(home, db.now()))
+    return [name for name in heard if any(offer.id == pool.id and offer.workers for offer in offers(db, name))]
 
 
 # The link.

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from peerbus.actors.domain.envelope import Envelope
+from peerbus.actors.domain.identity import SessionRow
 from peerbus.actors.domain.post import FOLLOWUP, STEER
 from peerbus.actors.store import messages, outbox
 from peerbus.actors.store.database import Database
@@ -62,6 +63,16 @@ def borrowers(db: Database) -> list[tuple[str, str]]:
     sql = f"""SELECT DISTINCT home, sessions.id FROM loans INDEXED BY open_loans
         CROSS JOIN sessions ON serial = loans.pool WHERE {IS_LENT}"""
     return [(home, pool) for home, pool in db.all(sql)]
+
+
+def homes_with_jobs(db: Database, pool: SessionRow) -> list[str]:
+    sql = f"SELECT DISTINCT home FROM loans INDEXED BY open_loans WHERE pool = ? AND {IS_LENT}"
+    return [home for (home,) in db.all(sql, (pool.serial,))]
+
+
+def oldest_open(db: Database, pool: int) -> Loan | None:
+    row = db.one(f"{_SELECT} INDEXED BY open_loans WHERE pool = ? AND {IS_LENT} ORDER BY id LIMIT 1", (pool,))
+    return None if row is None else Loan(*row)
 
 
 def refusers(db: Database, message: int) -> set[str]:

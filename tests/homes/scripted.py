@@ -75,8 +75,8 @@ class ScriptedHub:
         plain = [as_list(each) if type(each) in NAMES else each for each in parcels]
         await self.deliver(home, "mail", self._bundle(home, plain, sent_at))
 
-    async def say_hello(self, home, *, offers=None, probes=(), received=(0, 0), echo=None):
-        hello = frames.Hello(time.time(), received, Postmark(), echo, False, offers, probes)
+    async def say_hello(self, home, *, offers=None, probes=(), depths=None, received=(0, 0), echo=None):
+        hello = frames.Hello(time.time(), received, Postmark(), echo, False, offers, probes, depths)
         await self.deliver(home, "hello", frames.pack(hello))
 
 

@@ -29,6 +29,14 @@ async def serving(hub, name, *others, agents=None, **settings):
         yield host
 
 
+@contextlib.asynccontextmanager
+async def working(hub, name, agent, *others, size=2, **settings):
+    options = {"app": "test", "agents": {"job": agent}, "allow": open_to(*others), "close_timeout": 0, **settings}
+    async with peerbus.open_host(hub.homes[name], **options) as host:
+        await host.pool("jobs", agent="job", size=size)
+        yield host
+
+
 async def eventually(condition):
     """`condition` may be async."""
     with trio.fail_after(PATIENCE):
@@ -39,6 +47,13 @@ async def eventually(condition):
 
 async def _value(result):
     return await result if hasattr(result, "__await__") else result
+
+
+async def sees(session, *addresses):
+    async def has_all():
+        return {row.id for row in await session.roster()} >= set(addresses)
+
+    await eventually(has_all)
 
 
 async def settled(sender, sent):

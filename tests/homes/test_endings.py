@@ -7,8 +7,7 @@ import pytest
 from peerbus.actors import protocol as m
 from peerbus.actors.homes import exchange, invite, lending
 from peerbus.actors.store import retention
-from tests.homes.support import confirmed, eventually, link, linked, serving, settled, shout, take
-from tests.homes.test_pools import sees, working
+from tests.homes.support import confirmed, eventually, link, linked, sees, serving, settled, shout, take, working
 from tests.support import refused
 
 

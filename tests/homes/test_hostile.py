@@ -125,7 +125,7 @@ def test_a_payload_cannot_unpack_to_many_times_its_size(place):
 async def test_a_flood_of_hellos_is_dropped_and_other_homes_are_still_heard(home):
     async with scripted(home, allow=open_to("b", "c")) as hub:
         await hub.say_hello("c")
-        began, payload = time.monotonic(), frames.pack(frames.Hello(0.0, (0, 0), (0, 0), None, False, [], []))
+        began, payload = time.monotonic(), frames.pack(frames.Hello(0.0, (0, 0), (0, 0), None, False, [], [], None))
         for _ in range(5000):
             hub.tell(Heard("c", "hello", payload, ""))
         await hub.say_hello("b", offers=[Offer("bob", None, "idle", ["*"], 0)])

@@ -1,35 +1,19 @@
 """A pool with workers in several homes."""
 
 import collections
-import contextlib
 
 import pytest
 import trio
 
 import peerbus
 from peerbus.actors.homes import exchange, lending
-from tests.homes.support import eventually, open_to, serving, settled, shout
+from tests.homes.support import eventually, open_to, sees, serving, settled, shout, working
 from tests.support import refused
 
 
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
     monkeypatch.setattr(exchange, "HELLO", 0.2)
-
-
-@contextlib.asynccontextmanager
-async def working(hub, name, agent, *others, size=2, **settings):
-    options = {"app": "test", "agents": {"job": agent}, "allow": open_to(*others), "close_timeout": 0, **settings}
-    async with peerbus.open_host(hub.homes[name], **options) as host:
-        await host.pool("jobs", agent="job", size=size)
-        yield host
-
-
-async def sees(session, *addresses):
-    async def has_all():
-        return {row.id for row in await session.roster()} >= set(addresses)
-
-    await eventually(has_all)
 
 
 async def test_jobs_go_to_every_home_with_a_free_worker_and_to_none_without(hub):
