@@ -154,8 +154,12 @@ def write_config(home, text):
 
 @pytest.fixture
 def clock(autojump_clock, monkeypatch):
-    """Virtual time, for timers and for the wall clock. Not for tests with threads or processes."""
-    start = time.time()
+    """Virtual time, for timers and for the wall clock. Not for tests with threads or processes.
+
+    It starts at the next half minute, so that a schedule's slots fall in the same places in every run.
+    """
+    now = time.time()
+    start = now + (30 - now) % 60
     monkeypatch.setattr(time, "time", lambda: start + autojump_clock.current_time())
     return autojump_clock
 
