@@ -228,7 +228,13 @@ class Release(NamedTuple):
 
     id: str
     by_itself: bool = False  # its own turn asks, so that turn is neither waited for nor cut off
-    tries: int = 0
+    deadline: float = 0  # for reaching another host that has it, by `time.monotonic`; set at the first try
+
+
+class ReleaseAgain(NamedTuple):
+    """The link to the session's host ended before that host had answered."""
+
+    release: Release
 
 
 class Cancel(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -146,7 +145,7 @@ class Router(BusActor):
         if time.monotonic() < deadline and hosts.is_alive(self.db, hosts.by_name(self.db, host)):
             committed = admission.forwarded(self.db, post)
             if committed is None:
-                self.writer.runtime.later(_RECHECK, functools.partial(self.ref.tell, message, self.pass_on_call()))
+                self.retry_later(_RECHECK, message)
             if committed is None or not post.durable:  # that host may not have synced yet; our own pass will
                 return committed
         reply = self.pass_on_call()

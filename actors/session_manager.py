@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, ClassVar, NamedTuple
 
 from peerbus.actors import access, closed_sessions
@@ -39,6 +40,7 @@ from peerbus.actors.writer import Postponed, Writer
 from peerbus.supervision import Reply
 
 _FAILED_LOAD_PAUSE = 30.0  # seconds until waiting mail alone loads a failed session again; a send need not wait
+_RELEASE_PAUSE = 0.02  # seconds between tries: a dying host may close its socket well before it lets go of its lock
 
 
 class _Erase(NamedTuple):
@@ -287,6 +289,8 @@ class SessionManager(BusActor):
         session = self._managed(message.id)
         message = message._replace(id=session.id)
         if (other := self._reachable_owner(session)) is not None:
+            deadline = message.deadline or time.monotonic() + self.host.settings.cross_process_timeout
+            message = message._replace(deadline=deadline)
             self.writer.after(self._links.tell, other.name, message, self.writer.take_input().reply)
         elif (proxy := self._live.by_serial.get(session.serial)) is not None:
             self.writer.after(proxy.tell, message, self.writer.take_input().reply)
@@ -316,6 +320,7 @@ class SessionManager(BusActor):
     handlers: ClassVar[Handlers] = {
         m.Attach: _find_attachable,
         m.Release: _release_here,
+        m.ReleaseAgain: lambda self, message: self.retry_later(_RELEASE_PAUSE, message.release),
         m.ReadInbox: _read_inbox,
         m.FindWork: _find_work,
         m.AlertPool: _alert_pool,

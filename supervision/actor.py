@@ -87,6 +87,20 @@ class LoopActor(pykka.Actor):
 
         return self.ref.runtime.later(delay, deliver)
 
+    def retry_later(self, delay: float, message: object) -> None:
+        """Answer the current call by handling `message` after `delay` seconds.
+
+        The actor keeps the call meanwhile, as with `take_call(retry=message)`. A bare timer would leave the caller
+        waiting for ever if the runtime ended first.
+        """
+        reply = self.take_call(retry=message)
+
+        def retry() -> None:
+            if not self.actor_stopped.is_set():
+                self.ref.tell(message, reply)
+
+        self.ref.runtime.later(delay, retry)
+
     def stop(self) -> None:
         """Exit normally once the current handler returns."""
         self._leaving = True

@@ -30,7 +30,6 @@ from peerbus.transport.errors import ProtocolError, TransportError
 from peerbus.transport.link import Link, dial
 
 _LINGER = 0.005  # seconds, and at most twice that, for which a question's receipt waits: its answer makes it needless
-_MAX_RELEASES = 50  # tries over links that end: a dying host has let go of its lock well before that
 _MAX_UNDIALED = 10_000  # frames that wait for the connection
 
 
@@ -179,7 +178,7 @@ class PeerLink(BusActor):
     def _release(self, message: m.Release) -> None:
         id, settings = self.host.ids.next(), self.host.settings
         self._send(["release", id, message.id])
-        self._releases[id] = self.take_call(retry=message._replace(tries=message.tries + 1))
+        self._releases[id] = self.take_call(retry=message)
         self.later(settings.cross_process_timeout + 2 * settings.close_timeout, _ReleaseOverdue(id))
 
     def _release_overdue(self, message: _ReleaseOverdue) -> None:
@@ -324,8 +323,8 @@ def redirect(receivers: Receivers, message: object, reply: Reply[Any] | None) ->
         route_anew(receivers.router, message.post, reply)
     elif isinstance(message, m.Unanswered):
         receivers.router.tell(message, reply)
-    elif isinstance(message, m.Release) and message.tries < _MAX_RELEASES:
-        receivers.session_manager.tell(message._replace(tries=message.tries + 1), reply)
+    elif isinstance(message, m.Release) and time.monotonic() < message.deadline:
+        receivers.session_manager.tell(m.ReleaseAgain(message), reply)
     elif isinstance(message, m.Drain):
         reply.set()
     else:

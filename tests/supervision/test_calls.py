@@ -26,6 +26,10 @@ def keep_for_successor(actor):
     actor.take_call(retry="retried")
 
 
+def retry_in_a_minute(actor):
+    actor.retry_later(60, "retried")
+
+
 @pytest.fixture
 def world():
     return World()
@@ -124,7 +128,7 @@ async def test_a_kept_call_fails_when_its_actor_restarts(autojump_clock, root, e
     assert isinstance(reply.error, ActorCrashed)
 
 
-@pytest.mark.parametrize("message", [keep, keep_for_successor])
+@pytest.mark.parametrize("message", [keep, keep_for_successor, retry_in_a_minute])
 @pytest.mark.parametrize("ending", ["remove", "close", "give up"])
 async def test_a_kept_call_fails_when_its_actor_goes_for_good(autojump_clock, world, ending, message):
     inner = Supervisor([world.actor("a"), world.actor("b")], intensity=0)
@@ -156,6 +160,17 @@ async def test_a_retry_reaches_the_successor_ahead_of_other_mail(autojump_clock,
         ref.tell("newer")
     assert await reply == "retried"
     assert world.mail == ["retried", "newer"]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_a_delayed_retry_is_handled_once(autojump_clock, root, world, is_killed):
+    reply = ask(root.actor("a"), retry_in_a_minute)
+    if is_killed:
+        root.kill("a")
+    await trio.sleep(59)
+    assert reply.done is is_killed
+    await trio.sleep(60)
+    assert (reply.value, world.mail) == ("retried", ["retried"])
 
 
 async def test_an_answered_call_is_not_retried(autojump_clock, root, world):

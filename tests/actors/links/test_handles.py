@@ -1,7 +1,10 @@
 """A handle to, and the management of, a session that another host of the application owns."""
 
+import concurrent.futures
+
 import pytest
 
+from peerbus.transport import endpoints
 from tests.actors.links import puppet
 from tests.actors.links.rig import drain, row, settled
 from tests.polling import until
@@ -108,6 +111,39 @@ def test_a_release_succeeds_if_the_owner_dies_meanwhile(pair):
     here.grants("box"), here.grants("box")  # by now the request is in the socket
     there.die()
     assert releasing.outcome() is None
+
+
+def test_a_release_outlasts_an_owner_that_has_lost_its_socket_but_not_yet_its_lock(home, pair):
+    """A dying process lets go of the two one after the other, and may lose the processor in between."""
+    here, there = pair
+    there.session("box")
+    hide(home, there)
+    releasing = here.begin_release("box")
+    assert not concurrent.futures.wait([releasing], timeout=0.3).done
+    there.die()
+    assert releasing.outcome() is None
+
+
+def test_a_release_is_refused_as_busy_if_the_owner_stays_out_of_reach(home, start):
+    here, there = start({"cross_process_timeout": 0.1}, {})
+    there.session("box")
+    hide(home, there)
+    with refused("target-busy"):
+        here.release("box")
+
+
+def test_closing_ends_a_release_whose_owner_is_out_of_reach(home, pair):
+    here, there = pair
+    there.session("box")
+    hide(home, there)
+    releasing = here.begin_release("box")
+    here.grants("box")
+    here.close()
+    assert releasing.outcome() == "disposed"
+
+
+def hide(home, host):
+    endpoints.remove(home, int(host.name.partition("-")[0]))
 
 
 def test_a_release_is_refused_as_busy_while_the_owner_is_suspended(start):

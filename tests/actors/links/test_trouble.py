@@ -122,13 +122,17 @@ def test_a_host_suspended_in_mid_write_gives_unknown_and_the_id_tells_later(star
     assert drain(box) == []
 
 
-def test_a_host_that_closes_in_mid_delivery_gives_no_error_for_a_message_that_may_arrive(start):
+@pytest.mark.parametrize("is_link_cut", [False, True])
+def test_a_host_that_closes_in_mid_delivery_gives_no_error_for_a_message_that_may_arrive(start, is_link_cut):
     here, there = start({"close_timeout": 0}, {})
     a, box = here.session("a"), there.session("box")
     a.send("box", "one")
     there.suspend()
     sending = a.begin_send("box", "two")
     a.roster(), a.roster()  # by now it is in the socket
+    if is_link_cut:
+        here.cut_link(there)
+        a.roster(), a.roster()
     here.close()
     assert sending.result().target_state == "unknown"
     there.resume()
