@@ -29,16 +29,16 @@ def loop(asker: int, target: int, waits_on: Callable[[int], Iterable[int]]) -> l
     return None
 
 
-def depths(needs: Mapping[T, Collection[Collection[T]]], heard: Mapping[T, int]) -> dict[T, int]:
+def depths(needs: Mapping[T, Collection[frozenset[T]]], heard: Mapping[T, int]) -> dict[T, int]:
     """`needs` has, for each of a waiter's asks, those of whom one must go on. Any that it lacks are in other homes."""
     found = {other: min(depth + 1, ENDLESS) for other, depth in heard.items()} | dict.fromkeys(needs, ENDLESS)
-    while lower := {
-        waiter: depth
-        for waiter, asks in needs.items()
-        if (depth := max((least(others, found) for others in asks), default=0)) < found[waiter]
-    }:
-        found |= lower
-    return found
+    shared = {others for asks in needs.values() for others in asks}  # a pool's workers, by all who wait for one
+    while True:
+        of_ask = {others: least(others, found) for others in shared}
+        now = {waiter: max(map(of_ask.__getitem__, asks), default=0) for waiter, asks in needs.items()}
+        if now.items() <= found.items():
+            return found
+        found |= now
 
 
 def least(waiters: Iterable[T], depths: Mapping[T, int]) -> int:

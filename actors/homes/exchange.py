@@ -24,7 +24,7 @@ from peerbus.actors.rules_in_force import RulesInForce
 from peerbus.actors.store import homes, outbound, outbox
 from peerbus.actors.store.homes import SILENCE, CourierRow
 from peerbus.actors.store.host_store import Posted
-from peerbus.actors.store.probes import Onward, QueuedAsk
+from peerbus.actors.store.probes import QueuedAsk, Trail
 from peerbus.actors.writer import Writer
 from peerbus.supervision import ActorRef
 from peerbus.supervision.batcher import Batcher
@@ -167,9 +167,8 @@ class Exchange:
             self._write(self._lender.take_back, home, pool)
         known = {home.name for home in homes.everyone(self._db)}
         self._channels = {name: channel for name, channel in self._channels.items() if name in known}
-        if not self._is_up:
-            return
-        channels = list(filter(None, map(self._channel, known)))
+        # Also while the link is down: a loop in this home may have been let in for the sake of workers abroad.
+        channels = list(filter(None, map(self._channel, known if self._is_up else ())))
         offered = {channel.home: self._offers_for(channel) for channel in channels if channel.is_heard}
         first, queued = self._deadlocks.begin_round(offered)
         depths = self._deadlocks.new_depths()
@@ -179,14 +178,18 @@ class Exchange:
                 channel.say_hello(offers=offered[home], probes=first.get(home, ()), depths=depths[home])
             elif now - channel.greeted_at >= SILENCE:
                 channel.say_hello(offers=self._offers_for(channel))
+        self._write(self._deadlocks.note_barred, self._lender.would_lend)
         if queued:
             self._write(self._begin_probes, queued)
 
     def _offers_for(self, channel: Channel) -> list[Offer]:
         return offers.for_home(self._db, LiveHosts(self._db, self._host), self._rules.current(), channel.home)
 
-    def _send_probes(self, onward: list[Onward]) -> None:
-        for home, probes in self._deadlocks.yet_to_pass_on(onward if self._is_up else []).items():
+    def _send_probes(self, trail: Trail) -> None:
+        if trail.has_broken:  # a home that went on with the old depths would break a second ask
+            self._deadlocks.read_asks()
+            self._send_depths()
+        for home, probes in self._deadlocks.yet_to_pass_on(trail.onward if self._is_up else []).items():
             if (channel := self._channel(home)) is not None:
                 channel.say_hello(probes=probes)
 
@@ -242,9 +245,7 @@ class Exchange:
         channel.hear_confirmation(bundle.received)
         self._linger(heard.home)
 
-    def _hello_committed(
-        self, home: str, hello: Hello, confirmed: Postmark, onward: list[Onward], is_recorded: bool
-    ) -> None:
+    def _hello_committed(self, home: str, hello: Hello, confirmed: Postmark, trail: Trail, is_recorded: bool) -> None:
         channel = self._channel(home)
         if channel is None or not self._is_up:
             return
@@ -257,7 +258,7 @@ class Exchange:
         if hello.offers and any(offer.workers for offer in hello.offers):
             self._lender.hear_offers(home, hello.offers)
             self.look()
-        self._send_probes(onward)
+        self._send_probes(trail)
         if self._deadlocks.hear(home, hello) and not self._has_new_depths:
             self._has_new_depths = True
             self._runtime.later(_DEPTH_PAUSE, self._send_depths)
@@ -315,8 +316,11 @@ class Exchange:
         is_new = hello.offers != channel.offers or now - channel.recorded_at >= _RECORD
         if is_recorded := hello.offers is not None and is_new:
             homes.note_hello(db, name, db.now(), hello.sent_at - db.now(), hello.offers or [])
-        onward = self._deadlocks.trail.pass_on(name, hello.probes)
-        self._writer.after(self._hello_committed, name, hello, confirmed, onward, is_recorded)
+        trail = self._deadlocks.new_trail()
+        trail.pass_on(name, hello.probes)
+        self._writer.after(self._hello_committed, name, hello, confirmed, trail, is_recorded)
 
     def _begin_probes(self, asks: list[QueuedAsk]) -> None:
-        self._writer.after(self._send_probes, self._deadlocks.trail.begin(asks))
+        trail = self._deadlocks.new_trail()
+        trail.begin(asks)
+        self._writer.after(self._send_probes, trail)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgpack
 
-from peerbus.actors.domain import checks, ids, nesting, parcels
+from peerbus.actors.domain import checks, cycles, ids, nesting, parcels
 from peerbus.actors.domain.parcels import Depth, Offer, Parcel, Postmark, Probe
 from peerbus.actors.domain.post import FOLLOWUP, LANES
 from peerbus.transport import codec
@@ -151,6 +151,8 @@ def _to_depth(fields: Any) -> Depth:
     depth = _build(Depth, fields)
     if type(depth.subject) is str and not ids.is_session_id(depth.subject):
         raise ProtocolError("a depth of no pool that a home can have")
+    if not 1 <= depth.depth <= cycles.ENDLESS:
+        raise ProtocolError("a depth is out of range")
     return depth
 
 

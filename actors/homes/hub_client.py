@@ -13,11 +13,12 @@ import itertools
 import json
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from peerbus.actors.homes import invite as invites
 from peerbus.actors.homes import seals
+from peerbus.actors.homes.hanging_up import hang_up
 from peerbus.actors.homes.hub_events import Connection, Ended, Heard, HubEvent, Stored, Topic
 from peerbus.actors.homes.invite import Invite
 from peerbus.actors.homes.parts import Assembler, cut
@@ -128,11 +129,7 @@ class HubClient:
         return f"the hub cannot be reached: {probe.cause(self._last_error or error)}"
 
     async def _hang_up(self, client: Client) -> None:
-        with contextlib.suppress(Exception), _dropping(client):
-            async with asyncio.timeout(_PATIENCE):
-                if client.is_connected:
-                    await self._write(client, "")
-                await client.close()
+        await hang_up(client, _PATIENCE, last_words=lambda: self._write(client, ""))
         self._outgoing.clear()
         self._acks.clear()
         self._awaited.clear()
@@ -249,27 +246,6 @@ class HubClient:
         if home is not None and payload is not None:
             self._tell(Heard(home, topic, payload, ack))
         return payload is not None
-
-
-@contextlib.contextmanager
-def _dropping(client: Client) -> Iterator[None]:
-    """End whatever the block leaves of a connection, without waiting. nats-py has no public way to do that.
-
-    Its `close` waits for the hub, to write what is left and to end TLS. If that wait fails or is cut short, the socket
-    and the tasks that it had yet to cancel would stay.
-    """
-    try:
-        yield
-    finally:
-        for task in (client._reading_task, client._ping_interval_task, client._flusher_task):
-            if task is not None:
-                task.cancel()
-        for subscription in client._subs.values():
-            subscription._stop_processing()
-        transport: Any = client._transport
-        if transport:
-            transport.close()
-            transport._bare_io_writer.transport.abort()
 
 
 def _refusal(reply: bytes) -> str | None:

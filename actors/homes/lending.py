@@ -26,7 +26,7 @@ class _Offered(NamedTuple):
 
 
 class Lender:
-    """`lend` and `take_back` run in a pass."""
+    """`lend`, `would_lend` and `take_back` run in a pass."""
 
     def __init__(self, host: HostState, writer: Writer, allowlist: ActorRef) -> None:
         self._host = host
@@ -77,7 +77,7 @@ class Lender:
         barred: set[int] = set()
         while room and (jobs := loans.lendable(self._db, pool.serial, home, barred, room)):
             for job in jobs:
-                if job.sender not in barred and self._should_go(job, pool, home, offer):
+                if job.sender not in barred and self._should_go(job.sender, pool, home, offer):
                     outbound.lend(self._db, job, self._host.ids.next(), home)
                     room -= 1
                 elif self._has_lost_consent(job, pool):
@@ -85,9 +85,14 @@ class Lender:
                 else:
                     barred.add(job.sender)
 
-    def _should_go(self, job: Envelope, pool: SessionRow, home: str, offer: Offer) -> bool:
+    def would_lend(self, sender: int, pool: SessionRow, home: str) -> bool:
+        """That sender's jobs, once the home has room. Until this host has heard its offer, it may."""
+        offered = self._offered.get(pool.id, {}).get(home)
+        return offered is None or self._should_go(sender, pool, home, offered.offer)
+
+    def _should_go(self, serial: int, pool: SessionRow, home: str, offer: Offer) -> bool:
         """A prompt goes in the pool's name. A job that nobody would ever take goes too, to get its refusal."""
-        sender = sessions.get(self._db, job.sender) if job.sender else pool
+        sender = sessions.get(self._db, serial) if serial else pool
         if sender is None or not self._has_consent(sender, pool, home):
             return False
         return self._is_welcome(sender, offer) or (

@@ -9,6 +9,7 @@ import ssl
 import nats.errors
 from nats.aio.client import Client
 
+from peerbus.actors.homes.hanging_up import hang_up
 from peerbus.actors.homes.invite import Invite, connect_options
 
 _PATIENCE = 3  # seconds for each step; a person is waiting
@@ -45,7 +46,7 @@ async def _fault(invite: Invite, url: str) -> str | None:
             return "it cannot store mail: JetStream is off, or most of its cluster is down"
         return cause(errors[0] if errors else error)  # the last error says only that no server is left
     finally:
-        await client.close()
+        await hang_up(client, _PATIENCE)
     return None
 
 

@@ -84,7 +84,9 @@ def is_heard(home: HomeRow, now: float) -> bool:
 
 
 def offering(db: Store, pool: SessionRow) -> list[str]:
-    """The homes that are heard, and have workers for it."""
+    """The homes that are heard, and have workers for it. None can be reached while the link is down."""
+    if not pool.pool or (link := courier(db)) is None or link.trouble is not None:
+        return []
     heard = (home.name for home in everyone(db) if is_heard(home, db.now()))
     return [name for name in heard if any(offer.id == pool.id and offer.workers for offer in offers(db, name))]
 

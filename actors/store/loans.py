@@ -70,9 +70,11 @@ def homes_with_jobs(db: Database, pool: SessionRow) -> list[str]:
     return [home for (home,) in db.all(sql, (pool.serial,))]
 
 
-def oldest_open(db: Database, pool: int) -> Loan | None:
-    row = db.one(f"{_SELECT} INDEXED BY open_loans WHERE pool = ? AND {IS_LENT} ORDER BY id LIMIT 1", (pool,))
-    return None if row is None else Loan(*row)
+def oldest_open(db: Database, pool: int, homes: Collection[str]) -> Loan | None:
+    """Of those to these homes."""
+    sql = f"{_SELECT} INDEXED BY open_loans WHERE home = ? AND pool = ? AND {IS_LENT} ORDER BY id LIMIT 1"
+    rows = filter(None, (db.one(sql, (home, pool)) for home in homes))
+    return min((Loan(*row) for row in rows), key=lambda loan: loan.id, default=None)
 
 
 def refusers(db: Database, message: int) -> set[str]:

@@ -11,7 +11,7 @@ begins a probe too, since a cycle may have no other ask that does.
 
 import hmac
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from peerbus.actors.domain import abroad, cycles, states
@@ -23,7 +23,7 @@ from peerbus.actors.store.database import Database
 from peerbus.actors.store.host_store import Store
 from peerbus.actors.store.messages import WITHOUT_BODY
 from peerbus.actors.store.schema import HAS_OWN_ID, IS_LENT, IS_QUEUED
-from peerbus.actors.store.wait_graph import Abroad, Holder, Holders, WaitGraph
+from peerbus.actors.store.wait_graph import Abroad, Barred, Holder, Holders, WaitGraph
 
 _KEY = os.urandom(32)  # an ask's probes begin and end in one process: the one that runs its home's link
 
@@ -36,6 +36,7 @@ class AskAbroad(NamedTuple):
 
 class QueuedAsk(NamedTuple):
     id: int
+    sender: int
     pool: int
 
 
@@ -63,7 +64,7 @@ def asks_abroad(db: Database, limit: int) -> list[AskAbroad]:
 
 def queued_asks(db: Database, limit: int) -> list[QueuedAsk]:
     """The newest that wait for a pool's worker."""
-    sql = f"""SELECT DISTINCT question, serial FROM waits CROSS JOIN sessions ON serial = waits.target
+    sql = f"""SELECT DISTINCT question, session, serial FROM waits CROSS JOIN sessions ON serial = waits.target
         WHERE pool AND session AND EXISTS (SELECT 1 FROM messages WHERE id = question AND {HAS_OWN_ID} AND {IS_QUEUED})
         ORDER BY question DESC LIMIT ?"""
     return [QueuedAsk(*row) for row in db.all(sql, (limit,))]
@@ -72,18 +73,17 @@ def queued_asks(db: Database, limit: int) -> list[QueuedAsk]:
 class Trail:
     """The way that probes take through this home as it is now. `heard` has the linked homes' depths."""
 
-    def __init__(self, db: Store, heard: Mapping[str, Mapping[int | str, int]]) -> None:
+    def __init__(self, db: Store, heard: Mapping[str, Mapping[int | str, int]], barred: Collection[Barred]) -> None:
         self._db = db
         self._heard = heard
-        self._forget()
-
-    def _forget(self) -> None:
-        self._graph = WaitGraph(self._db, loans.homes_with_jobs)
+        self._graph = WaitGraph(db, loans.homes_with_jobs, barred)
         self._is_stuck: dict[Holders, bool] = {}
+        self.onward: list[Onward] = []  # the probes to pass on
+        self.has_broken = False  # a cycle, since a probe came back
 
-    def is_pool_stuck(self, serial: int) -> bool:
-        pool = sessions.get(self._db, serial)
-        return pool is not None and self._are_stuck(self._graph.takers(pool, may_lend=True))
+    def is_stuck(self, ask: QueuedAsk) -> bool:
+        question = messages.by_id(self._db, ask.id, WITHOUT_BODY)
+        return question is not None and self._are_stuck(self._graph.holders(question))
 
     def _are_stuck(self, holders: Holders) -> bool:
         if holders not in self._is_stuck:
@@ -101,26 +101,20 @@ class Trail:
             return next(iter(holders), None)
         if not self._are_stuck(holders):
             return None
-        loan = loans.oldest_open(self._db, question.target) if question.sender >= 0 else None
+        loan = loans.oldest_open(self._db, question.target, [each.home for each in holders if isinstance(each, Abroad)])
         return min(holders) if loan is None else Abroad(loan.home, loan.id)
 
-    # In a pass. Each breaks the cycle if a probe has come back, and returns what to pass on.
+    # In a pass.
 
-    def begin(self, asks: Iterable[QueuedAsk]) -> list[Onward]:
-        return [
-            onward
-            for ask in asks
-            for onward in self._follow(begin(ask.id, ask.id), messages.by_id(self._db, ask.id, WITHOUT_BODY))
-        ]
+    def begin(self, asks: Iterable[QueuedAsk]) -> None:
+        for ask in asks:
+            self._follow(begin(ask.id, ask.id), messages.by_id(self._db, ask.id, WITHOUT_BODY))
 
-    def pass_on(self, home: str, probes: Iterable[Probe]) -> list[Onward]:
-        return [
-            onward
-            for probe in probes
-            for onward in self._follow(probe, messages.by_origin(self._db, home, probe.question, WITHOUT_BODY))
-        ]
+    def pass_on(self, home: str, probes: Iterable[Probe]) -> None:
+        for probe in probes:
+            self._follow(probe, messages.by_origin(self._db, home, probe.question, WITHOUT_BODY))
 
-    def _follow(self, probe: Probe, first: Envelope | None) -> list[Onward]:
+    def _follow(self, probe: Probe, first: Envelope | None) -> None:
         frontier = [] if first is None or first.partner is not None else [first]
         visited: set[Holder] = set()
         onward = []
@@ -132,15 +126,18 @@ class Trail:
             if isinstance(holder, Abroad):
                 onward.append(Onward(holder.home, probe._replace(question=int(holder.subject))))
                 continue
-            for ask in self._graph.open_asks(holder):
-                if ask.id == probe.first and hmac.compare_digest(probe.proof, begin(ask.id, ask.id).proof):
-                    _break(self._db, ask)
-                    self._forget()
-                    return []
-                begins_probes = ask.position in states.ABROAD or self._is_queued_for_pool(ask)
-                if ask.id < probe.first or not begins_probes:
-                    frontier.append(ask)
-        return onward
+            asks = self._graph.open_asks(holder)
+            if probe.first in asks and hmac.compare_digest(probe.proof, begin(probe.first, probe.first).proof):
+                _break(self._db, asks[probe.first])
+                self._graph.drop(holder, probe.first)
+                self._is_stuck.clear()
+                self.has_broken = True
+                return
+            frontier += [ask for ask in asks.values() if ask.id < probe.first or not self._begins_probes(ask)]
+        self.onward += onward
+
+    def _begins_probes(self, ask: Envelope) -> bool:
+        return ask.position in states.ABROAD or self._is_queued_for_pool(ask)
 
 
 def _break(db: Store, ask: Envelope) -> None:

@@ -5,7 +5,9 @@ import trio
 
 import peerbus
 from peerbus.actors.homes import exchange
-from tests.homes.support import eventually, open_to, sees, serving, working
+from peerbus.actors.homes.lending import Lender
+from peerbus.actors.store.probes import Trail
+from tests.homes.support import eventually, link, open_to, sees, serving, working
 
 ROUND = 0.2
 LONG_ENOUGH = 15 * ROUND  # to find a deadlock, were there one
@@ -18,6 +20,14 @@ def hurry(monkeypatch):
 
 def with_local_mail(*homes):
     return [*open_to(*homes), peerbus.Allow("*", "*")]
+
+
+async def outcome_of_asking(session, target):
+    try:
+        answer = await session.ask(target, "leaf")
+    except peerbus.BusError as error:
+        return f"refused: {error.code}"
+    return answer.status if answer.reason is None else answer.reason.partition(":")[0]
 
 
 class Cast:
@@ -37,15 +47,8 @@ class Cast:
         else:
             await (self.released if order == "hold" else self.ready).wait()
         if target:
-            self.outcomes.append(await self._outcome_of_asking(turn.session, target))
+            self.outcomes.append(await outcome_of_asking(turn.session, target))
         return "done"
-
-    async def _outcome_of_asking(self, session, target):
-        try:
-            answer = await session.ask(target, "leaf")
-        except peerbus.BusError as error:
-            return f"refused: {error.code}"
-        return answer.status if answer.reason is None else answer.reason.partition(":")[0]
 
     async def begin(self, count):
         await eventually(lambda: self.started == count)
@@ -152,15 +155,55 @@ async def test_no_ask_fails_while_one_worker_waits_on_a_session_that_is_only_bus
         await cast.waits_and_then_ends_well(3)
 
 
-async def close_a_loop_in_one_home(host, cast):
-    """The pool's one worker there asks x, and then x asks the pool."""
+async def test_a_second_ask_does_not_fail_while_the_freed_worker_is_busy(hub, monkeypatch):
+    """The freed worker's loan has ended, so the next probe follows the other worker's, which leads back to its ask."""
+    monkeypatch.setattr(exchange, "HELLO", 1)  # with a hurried round, old depths would be gone too soon to matter
+    turns = {name: trio.Event() for name in ("x", "first", "second", "y")}  # the order in which they ask
+    started, outcomes, may_finish = [], [], trio.Event()
+
+    async def agent(turn):
+        name, _, target = turn.text.partition(" ")
+        if target:
+            started.append(name)
+            await turns[name].wait()
+            outcomes.append(await outcome_of_asking(turn.session, target))
+        elif turn.session.id == "jobs":
+            await may_finish.wait()
+        return "done"
+
+    async with serving(hub, "a", "b", agents={"x": agent, "y": agent}) as a:
+        await trio.sleep(0.5)  # so that the two homes' rounds are apart
+        async with working(hub, "b", agent, "a") as b:
+            ann = await a.session("ann")
+            await sees(ann, "jobs@b")
+            for text in ("first x@a", "second y@a"):
+                await ann.send("jobs", text)
+            for name in "xy":
+                await a.prompt(name, f"{name} jobs")
+            await eventually(lambda: len(started) == 4)
+            for count, turn in enumerate(turns.values(), 1):
+                turn.set()
+                await eventually(lambda count=count: count_waits(a, b) == count or outcomes)
+            await eventually(lambda: outcomes)
+            await trio.sleep(2)
+            assert outcomes == ["ask-cycle"]
+            may_finish.set()
+            await eventually(lambda: len(outcomes) == 4)
+            assert outcomes == ["ask-cycle", "answered", "answered", "answered"]
+
+
+def count_waits(*hosts):
+    return sum(host._bus.db.value("SELECT count(*) FROM waits") for host in hosts)
+
+
+async def prepare_a_loop_in_one_home(host, cast):
+    """The pool's one worker there asks x, which will ask the pool once it is released."""
     await sees(await host.session("ann"), "jobs@b")
     await host.session("x", agent="job")
     await host.prompt("x", "hold jobs")
     await host.prompt("jobs", "ask x")
     await cast.begin(2)
     await eventually(lambda: host.messages(outcome="queued"))
-    cast.released.set()
 
 
 async def test_an_ask_back_into_a_pool_is_not_refused_if_a_worker_abroad_can_take_it(hub, cast):
@@ -168,7 +211,8 @@ async def test_an_ask_back_into_a_pool_is_not_refused_if_a_worker_abroad_can_tak
         working(hub, "a", cast.agent, size=1, allow=with_local_mail("b")) as a,
         working(hub, "b", cast.agent, "a"),
     ):
-        await close_a_loop_in_one_home(a, cast)
+        await prepare_a_loop_in_one_home(a, cast)
+        cast.released.set()
         await eventually(lambda: len(cast.outcomes) == 2)
         assert cast.outcomes == ["answered"] * 2
 
@@ -176,6 +220,52 @@ async def test_an_ask_back_into_a_pool_is_not_refused_if_a_worker_abroad_can_tak
 async def test_such_an_ask_fails_later_if_no_worker_abroad_may_have_it(hub, cast):
     rules = [peerbus.Allow("*", "*"), peerbus.Allow("ann", "*@b")]
     async with working(hub, "a", cast.agent, size=1, allow=rules) as a, working(hub, "b", cast.agent, "a"):
-        await close_a_loop_in_one_home(a, cast)
+        await prepare_a_loop_in_one_home(a, cast)
+        cast.released.set()
         await cast.ends_with_one_broken(2)
         assert cast.leaves == 1  # the job of the ask that failed is not run
+
+
+async def test_such_an_ask_fails_although_the_workers_abroad_are_busy_with_others_jobs(hub, cast):
+    async def never_ends(turn):
+        await trio.sleep_forever()
+
+    rules = [peerbus.Allow("*", "*"), peerbus.Allow("ann", "*@b")]
+    async with (
+        working(hub, "a", cast.agent, size=1, allow=rules) as a,
+        working(hub, "b", never_ends, "a", close_timeout=0) as b,
+    ):
+        await prepare_a_loop_in_one_home(a, cast)
+        await (await a.session("ann")).send("jobs", "leaf")
+        await eventually(lambda: b.messages(outcome="running"))
+        cast.released.set()
+        await cast.ends_with_one_broken(2)
+
+
+async def test_such_an_ask_is_refused_while_the_link_is_down(hub, cast):
+    async with (
+        working(hub, "a", cast.agent, size=1, allow=with_local_mail("b")) as a,
+        working(hub, "b", cast.agent, "a"),
+    ):
+        await prepare_a_loop_in_one_home(a, cast)
+        hub.kill()
+        await eventually(lambda: link(a).trouble)
+        cast.released.set()
+        await eventually(lambda: len(cast.outcomes) == 2)
+        assert cast.outcomes == ["refused: ask-cycle", "answered"]
+
+
+async def test_such_an_ask_fails_later_if_the_link_goes_down_after_it(hub, cast, monkeypatch):
+    monkeypatch.setattr(Lender, "lend", lambda self, pool: None)  # as if the link had gone just before that
+    async with (
+        working(hub, "a", cast.agent, size=1, allow=with_local_mail("b")) as a,
+        working(hub, "b", cast.agent, "a"),
+    ):
+        await prepare_a_loop_in_one_home(a, cast)
+        with monkeypatch.context() as patch:
+            patch.setattr(Trail, "begin", lambda self, asks: None)
+            cast.released.set()
+            await eventually(lambda: count_waits(a) == 2)
+            hub.kill()
+            await eventually(lambda: link(a).trouble)
+        await cast.ends_with_one_broken(2)

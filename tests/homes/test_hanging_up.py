@@ -8,8 +8,10 @@ import signal
 
 import psutil
 import pytest
+import trio
+from nats.js import JetStreamContext
 
-from peerbus.actors.homes import hub_client
+from peerbus.actors.homes import hub_client, invite, probe
 from tests.api.work.support import eventually, on_each_loop
 from tests.homes.support import link, serving
 
@@ -51,3 +53,17 @@ def test_a_connection_that_stalls_with_mail_unwritten(hub):
             await eventually(lambda: not sockets & sockets_to(hub) and all(task.done() for task in tasks))
 
     asyncio.run(main())
+
+
+async def test_a_trial_connection_whose_hub_stalls_after_letting_it_in(hub, monkeypatch):
+    account_info = JetStreamContext.account_info
+
+    async def stall_first(self):
+        hub.servers[1].send_signal(signal.SIGSTOP)
+        return await account_info(self)
+
+    monkeypatch.setattr(JetStreamContext, "account_info", stall_first)
+    monkeypatch.setattr(probe, "_PATIENCE", 1)
+    with trio.fail_after(20):
+        faults = await trio.to_thread.run_sync(probe.faults, invite.read(str(hub.homes["a"])), abandon_on_cancel=True)
+    assert (all(faults.values()), sockets_to(hub)) == (True, set())
