@@ -3,6 +3,8 @@
 import pytest
 import trio
 
+from peerbus.actors.domain.parcels import Offer
+from peerbus.actors.homes.deadlocks import Deadlocks
 from tests.support import drain, settle
 
 FEW, MANY = 100, 1000
@@ -128,3 +130,24 @@ async def test_ten_times_the_work_costs_about_ten_times_as_much(meter, reopen, c
             await work(host, count)
             each.append((meter.steps - before) / count)
     assert 0 < each[1] < 1.3 * each[0]
+
+
+async def test_looking_for_deadlocks_costs_no_more_for_each_waiting_worker_of_a_large_pool(clock, meter, reopen):
+    async def asking(turn):
+        await turn.session.ask("desk", "well?")
+
+    async def steps_for_each(size):
+        async with reopen({"job": asking}, close_timeout=0) as host:
+            pool, desk = f"jobs-{size}", await host.session("desk")
+            await host.pool(pool, agent="job", size=size)
+            for _ in range(size):
+                await host.prompt(pool, "go")
+            for _ in range(size):
+                await desk.wait()
+            before = meter.steps
+            Deadlocks(host._bus.db).begin_round({"b": [Offer(pool, None, "running", ["*"], size)]})
+            steps = meter.steps - before
+            await host.delete(pool)
+            return steps / size
+
+    assert await steps_for_each(200) < 2 * await steps_for_each(20)
