@@ -14,6 +14,7 @@ from nats.js import JetStreamContext
 from peerbus.actors.homes import hub_client, invite, probe
 from tests.api.work.support import eventually, on_each_loop
 from tests.homes.support import link, serving
+from tests.polling import until
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +61,7 @@ async def test_a_trial_connection_whose_hub_stalls_after_letting_it_in(hub, monk
 
     async def stall_first(self):
         hub.servers[1].send_signal(signal.SIGSTOP)
+        until(lambda: psutil.Process(hub.servers[1].pid).status() == psutil.STATUS_STOPPED)  # or it may yet answer
         return await account_info(self)
 
     monkeypatch.setattr(JetStreamContext, "account_info", stall_first)
