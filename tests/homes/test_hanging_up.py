@@ -4,7 +4,6 @@ This `eventually` gives up before asyncio stops waiting for the other end of a T
 """
 
 import asyncio
-import signal
 
 import psutil
 import pytest
@@ -14,7 +13,7 @@ from nats.js import JetStreamContext
 from peerbus.actors.homes import hub_client, invite, probe
 from tests.api.work.support import eventually, on_each_loop
 from tests.homes.support import link, serving
-from tests.polling import until
+from tests.signals import suspend
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +34,7 @@ def tasks_of_nats():
 async def test_a_host_that_closes_while_the_hub_stalls(hub):
     async with serving(hub, "a", "b") as a:
         await eventually(lambda: link(a).trouble is None and sockets_to(hub))
-        hub.servers[1].send_signal(signal.SIGSTOP)
+        suspend(hub.servers[1])
     await eventually(lambda: not sockets_to(hub))
 
 
@@ -48,7 +47,7 @@ def test_a_connection_that_stalls_with_mail_unwritten(hub):
             sockets, tasks = sockets_to(hub), tasks_of_nats()
             assert sockets
             assert tasks
-            hub.servers[1].send_signal(signal.SIGSTOP)
+            suspend(hub.servers[1])
             for number in range(16):
                 await ann.send("bob@b", str(number).ljust(1_000_000))
             await eventually(lambda: not sockets & sockets_to(hub) and all(task.done() for task in tasks))
@@ -60,8 +59,7 @@ async def test_a_trial_connection_whose_hub_stalls_after_letting_it_in(hub, monk
     account_info = JetStreamContext.account_info
 
     async def stall_first(self):
-        hub.servers[1].send_signal(signal.SIGSTOP)
-        until(lambda: psutil.Process(hub.servers[1].pid).status() == psutil.STATUS_STOPPED)  # or it may yet answer
+        suspend(hub.servers[1])
         return await account_info(self)
 
     monkeypatch.setattr(JetStreamContext, "account_info", stall_first)

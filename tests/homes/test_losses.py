@@ -7,6 +7,7 @@ import pytest
 
 from peerbus.actors.homes import channel, exchange, hub_client
 from tests.homes.support import confirmed, eventually, link, linked, serving, settled, shout, take
+from tests.signals import suspend
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +69,7 @@ async def test_a_hub_that_stalls_during_more_mail_than_the_connection_holds(hub,
     async with serving(hub, "a", "b", **limits) as a, serving(hub, "b", "a", **limits) as b:
         ann, bob = await a.session("ann"), await b.session("bob")
         await eventually(lambda: linked(a, "b").is_heard)
-        hub.servers[1].send_signal(signal.SIGSTOP)
+        suspend(hub.servers[1])
         for text in texts:
             await ann.send("bob@b", text)
         await eventually(lambda: link(a).trouble)

@@ -14,6 +14,7 @@ from peerbus.transport import endpoints, paths, unix
 from peerbus.transport.blocking import Connection
 from peerbus.transport.errors import HandshakeRefused, LinkClosed, TransportError
 from peerbus.transport.handshake import Dialing
+from tests.signals import suspend
 from tests.transport.support import BACKLOG_WAITS, descriptors, echo_process, mode
 
 PATIENCE = 60
@@ -23,11 +24,6 @@ def echo(endpoint, frame):
     with Connection(endpoint, "cli", PATIENCE) as connection:
         connection.send(frame)
         return connection.receive(PATIENCE)
-
-
-def suspend(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
 
 
 def test_frames_come_back_in_order_and_a_timeout_loses_nothing(home):

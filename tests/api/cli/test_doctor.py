@@ -1,7 +1,6 @@
 """`peerbus doctor`: each finding names its cause, and its fix works."""
 
 import contextlib
-import os
 import re
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 import peerbus
 from tests.api.cli.support import CONFIG
 from tests.polling import until
+from tests.signals import suspend
 
 
 def findings(cli, code=1):
@@ -109,8 +109,7 @@ def test_a_chain_that_was_stopped_is_a_warning(cli):
 
 
 def test_a_suspended_host_and_one_without_its_socket(cli, server):
-    server.send_signal(signal.SIGSTOP)
-    os.waitpid(server.pid, os.WUNTRACED)
+    suspend(server)
     (finding,) = findings(cli)
     assert f"kill -CONT {server.pid}" in finding["fix"]
     server.send_signal(signal.SIGCONT)

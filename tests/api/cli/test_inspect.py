@@ -13,6 +13,7 @@ from peerbus.actors.store import inspection
 from peerbus.actors.store.traffic import Traffic
 from peerbus.cli import top, top_view
 from tests.polling import until
+from tests.signals import suspend
 
 HOSTILE = "[red]x[/] \x1b[2J :smile:"
 HARMLESS = r"[red]x[/] \x1b[2J :smile:"
@@ -36,8 +37,7 @@ def test_top_shows_turns_queues_and_who_waits_on_whom(cli, server):
 
 
 def test_top_shows_each_hosts_restart_counts_or_why_it_cannot(cli, server):
-    server.send_signal(signal.SIGSTOP)
-    os.waitpid(server.pid, os.WUNTRACED)
+    suspend(server)
     with (
         peerbus.open_host_sync(cli.home, app="linked", cross_process=True) as host,
         peerbus.open_host_sync(cli.home, app="private"),

@@ -16,6 +16,7 @@ from peerbus.supervision import processes
 from peerbus.transport import endpoints
 from tests.api.cli.support import CONFIG
 from tests.polling import until
+from tests.signals import suspend
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "ci_ask.sh"
 
@@ -186,7 +187,7 @@ def test_stop_signals_no_bystander_that_a_stale_record_names(cli, server):
 
 
 def test_stop_does_not_claim_to_have_stopped_a_suspended_serve(cli, server):
-    server.send_signal(signal.SIGSTOP)
+    suspend(server)
     assert f"(pid {server.pid}) does not answer" in cli.run("stop", "--timeout", "0", code=3)[1]
 
 

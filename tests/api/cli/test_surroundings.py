@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from peerbus.supervision import processes
 from tests.api.cli.support import COMMAND
 from tests.polling import until
+from tests.signals import suspend
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full, or a locale that sets the encoding")
@@ -158,7 +158,7 @@ def test_from_a_container_a_serve_with_the_same_pid_in_another_is_stopped(cli):
 
 
 def test_from_a_container_a_suspended_serve_outside_is_not_blamed_on_its_agents(cli, server):
-    server.send_signal(signal.SIGSTOP)
+    suspend(server)
     (finding,) = cli.json("doctor", command=in_container(), code=1)["findings"]
     assert "in its own pid namespace) does not answer: it is suspended, " in finding["cause"]
 
